@@ -1,0 +1,1 @@
+"""Byte-bounded frames and series."""

@@ -1,0 +1,160 @@
+"""Everything that is known about a run. Plots and views read nothing else."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from slotviz.errors import SlotvizError
+from slotviz.history.frames import Frame, FrameStore
+from slotviz.history.series import LEARNING_RATE, LOSS, Series, SeriesBuffer, SeriesKey, Source
+from slotviz.state.catalog import Catalog, Key, OptimizerInfo
+from slotviz.state.findings import Finding
+from slotviz.state.layout import Array
+from slotviz.state.text import listing, unknown
+
+Status = Literal["idle", "training", "detached"]
+_PRECEDENCE = {"tap": 0, "logged": 1, "own": 2}
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A stretch over which the step counts up from `first_step`.
+
+    Steps can repeat across segments. A *position* cannot: it is the place on the timeline,
+    and equals the step until the second segment starts.
+    """
+
+    start: int
+    first_step: int
+    reason: str
+
+
+class History:
+    def __init__(self, name: str, memory: int) -> None:
+        self.name = name
+        self.memory = memory
+        self.catalog = Catalog()
+        self.catalog_revision = 0
+        self.optimizers: tuple[OptimizerInfo, ...] = ()  # Wrappers before what they wrap.
+        self.frames = FrameStore()
+        self.segments = [Segment(0, 0, "")]
+        self.position = 0
+        self.epochs: list[tuple[int, int]] = []  # Position and number of each epoch's start.
+        self.findings: list[Finding] = []
+        self.notices: dict[str, str] = {}
+        self.status: Status = "idle"
+        self.cost: float | None = None
+        self.series_revision = 0
+        self.model_revision = 0  # Counts the chances that user code had to change a variable.
+        self._series: dict[SeriesKey, SeriesBuffer] = {}
+
+    @property
+    def step(self) -> int:
+        return self.position - self.segments[-1].start + self.segments[-1].first_step
+
+    @property
+    def nbytes(self) -> int:
+        return self.frames.nbytes + sum(buffer.nbytes for buffer in list(self._series.values()))
+
+    def start_segment(self, step: int, reason: str) -> None:
+        if self._series or self.position > self.segments[0].start:
+            self.position += 1
+            self.segments = [*self.segments, Segment(self.position, step, reason)]
+        else:  # Nothing has been trained, so the run simply begins here.
+            self.frames.clear()
+            self.epochs = [(step, number) for _, number in self.epochs]
+            self.position, self.segments = step, [Segment(step, step, "")]
+
+    def locate(self, positions: Array) -> tuple[Array, Array]:
+        """The step and the segment of each position."""
+        segments = self.segments
+        starts = np.array([segment.start for segment in segments])
+        offsets = np.array([segment.start - segment.first_step for segment in segments])
+        indices = np.maximum(starts.searchsorted(positions, "right") - 1, 0)
+        return positions - offsets[indices], indices
+
+    def step_at(self, position: int) -> int:
+        return int(self.locate(np.array([position]))[0][0])
+
+    def set_catalog(self, catalog: Catalog) -> None:
+        if catalog != self.catalog:
+            self.catalog = catalog
+            self.catalog_revision += 1
+
+    def add_frame(self, frame: Frame) -> None:
+        self.frames.add(frame)
+        self.enforce_budget()
+
+    def extend(self, key: SeriesKey, positions: Array, values: Array, source: Source) -> None:
+        if len(positions):
+            buffer = self._series.get(key) or SeriesBuffer()
+            buffer.extend(positions, values, source)
+            self._series[key] = buffer
+            self.series_revision += 1
+
+    def enforce_budget(self) -> None:
+        """Series that may be pooled get a quarter of the memory, and frames what is left."""
+        poolable = [buffer for key, buffer in self._series.items() if not _always_whole(key)]
+        while sum(buffer.nbytes for buffer in poolable) > self.memory / 4:
+            largest = max(poolable, key=lambda buffer: len(buffer.points))
+            if len(largest.points) < 64:
+                break
+            largest.halve()
+        self.frames.shrink(self.memory - (self.nbytes - self.frames.nbytes))
+        if self.nbytes > self.memory:
+            self.notices["memory"] = (
+                "This run is over its memory budget: learning rate, loss and the first and latest "
+                "frame are always kept. Raise memory= or narrow layers= to keep more frames."
+            )
+
+    def named_series(self) -> dict[tuple[str, str | None], SeriesBuffer]:
+        """Series by the name users know. A tap takes a name over; the loser gets a suffix."""
+        named: dict[tuple[str, str | None], SeriesBuffer] = {}
+        for key, buffer in sorted(self._series.copy().items(), key=_by_precedence):
+            name = key.name
+            if (name, key.variable) in named:
+                name += f" ({'optimizer' if key.origin == 'own' else key.origin})"
+            named[name, key.variable] = buffer
+        return named
+
+    def copy_series(self, name: str, buffer: SeriesBuffer) -> Series:
+        points = buffer.points
+        steps, segments = self.locate(points["position"])
+        return Series(name, steps, points["value"].copy(), segments, buffer.source, buffer.pooled)
+
+    def frames_with(self, key: Key) -> list[Frame]:
+        """The frames that hold this tensor. Raises if the run has never had it."""
+        frames = [frame for frame in self.frames.all if key in frame.catalog.rows]
+        if frames or key in self.catalog.rows:
+            return frames
+        path, quantity = key
+        if path not in self.catalog.by_path:
+            raise unknown("variable", path, self.catalog.by_path)
+        variable = self.catalog.by_path[path]
+        error = unknown(
+            f"quantity of {path!r} called", quantity, (q.name for q in variable.quantities)
+        )
+        raise type(error)(f"{error} {variable.note}".strip())
+
+    def frame_at(self, frames: list[Frame], step: int | None) -> Frame:
+        """The frame at `step` in the latest segment that has one, or the latest frame."""
+        steps = self.locate(np.array([frame.position for frame in frames], np.int64))[0].tolist()
+        for frame, frame_step in zip(reversed(frames), reversed(steps), strict=True):
+            if step is None or step == frame_step:
+                return frame
+        if step is None:
+            raise SlotvizError("No frame holds this yet. Train for a step, then try again.")
+        nearest = sorted(sorted(set(steps), key=lambda other: abs(other - step))[:4])
+        raise SlotvizError(
+            f"No frame holds this at step {step}. The nearest steps that have one: "
+            f"{listing(nearest)}. Pass every= to watch() to choose the steps."
+        )
+
+
+def _always_whole(key: SeriesKey) -> bool:
+    return key.variable is None and key.name.split("/")[0] in (LEARNING_RATE, LOSS)
+
+
+def _by_precedence(item: tuple[SeriesKey, SeriesBuffer]) -> int:
+    return _PRECEDENCE[item[0].origin]

@@ -1,0 +1,1 @@
+"""Hooks into training loops, and the collector that they drive."""

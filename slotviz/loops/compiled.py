@@ -1,0 +1,83 @@
+"""Noticing calls of `tf.function`s that update the optimizer, without retracing any."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from slotviz.loops.journal import Journal
+from slotviz.optimizers.dataflow import flatten_function
+from slotviz.optimizers.tensors import replicas
+from slotviz.optimizers.tree import Node
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a function's traces do. `blind` ones update the optimizer but bypass the journal."""
+
+    traces: int
+    journaled: bool
+    blind: tuple[Any, ...]
+
+    @property
+    def trains(self) -> bool:
+        return self.journaled or bool(self.blind)
+
+
+def function_classes() -> tuple[type, type]:
+    """The classes of a `tf.function` and of one of its traces."""
+    from tensorflow.python.eager import def_function, function
+
+    return def_function.Function, function.ConcreteFunction
+
+
+def trace_count(function: Any) -> int:
+    count = getattr(function, "experimental_get_tracing_count", None)
+    return int(count()) if count else 1
+
+
+def traces_of(function: Any) -> list[Any]:
+    """The public ways to list them would trace a function that has an input signature."""
+    if isinstance(function, function_classes()[1]):
+        return [function]
+    state = vars(function)
+    if "_function_cache" in state:
+        return list(state["_function_cache"].values())
+    # TensorFlow 2.12 and 2.13 keep two caches.
+    compilers = (state["_variable_creation_fn"], state["_no_variable_creation_fn"])
+    return [trace for each in compilers if each for trace in each._function_cache.values()]
+
+
+class Classifier:
+    def __init__(self, root: Node, journal: Journal, weights: Callable[[], Sequence[Any]]) -> None:
+        self._root, self._journal, self._weights = root, journal, weights
+        self._verdicts: weakref.WeakKeyDictionary[Any, Verdict] = weakref.WeakKeyDictionary()
+
+    def verdict(self, function: Any) -> Verdict:
+        verdict, count = self._verdicts.get(function), trace_count(function)
+        if verdict is None or verdict.traces != count:
+            journaled, blind = False, []
+            for trace in traces_of(function):
+                captured = {id(handle) for handle in trace.captured_inputs}
+                if self._journal.is_counted_by(captured):
+                    journaled = True
+                elif self._updates(trace, captured):
+                    blind.append(weakref.proxy(trace) if trace is function else trace)
+            verdict = self._verdicts[function] = Verdict(count, journaled, tuple(blind))
+        return verdict
+
+    def _updates(self, trace: Any, captured: set[int]) -> bool:
+        counters = [node.adapter.counter for node in self._root.walk()]
+        if counters := [counter for counter in counters if counter is not None]:
+            return not captured.isdisjoint(_handles(counters))  # Polling finds out if they move.
+        return self._writes(trace, captured & _handles(self._weights()))
+
+    @staticmethod
+    def _writes(trace: Any, handles: set[int]) -> bool:
+        return bool(handles) and any(
+            not handles.isdisjoint(op.written()) for op in flatten_function(trace)
+        )
+
+
+def _handles(variables: Sequence[Any]) -> set[int]:
+    return {id(copy.handle) for variable in variables for copy in replicas(variable)}

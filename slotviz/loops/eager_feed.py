@@ -1,0 +1,145 @@
+"""Following an optimizer through eager code and `tf.function`s."""
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from slotviz.history.series import SeriesKey, Source
+from slotviz.loops import call_site
+from slotviz.loops.compiled import Classifier, function_classes
+from slotviz.loops.journal import is_tracing
+from slotviz.loops.patches import Call, Patches, Steps
+from slotviz.loops.polling import Counters, Poller
+from slotviz.loops.updates import UpdateHooks, read_counter
+from slotviz.optimizers.probe import is_probing
+from slotviz.optimizers.tensors import is_a
+from slotviz.optimizers.tree import Node
+
+if TYPE_CHECKING:
+    from slotviz.loops.collector import Collector
+
+_TRACED_EARLIER = (
+    "The training function was traced before slotviz attached, and a retrace could change "
+    "training. So the learning rate {what}, not known to be applied. For the applied one, attach "
+    "before the first step, or compile the model again (or define the tf.function again)."
+)
+_ON_JAX = "On JAX the learning rate {what}: slotviz adds nothing to the compiled step."
+
+
+def backend_of(root: Node) -> str:
+    keras3 = any(is_a(node.adapter.optimizer, "BaseOptimizer") for node in root.walk())
+    return str(sys.modules["keras"].config.backend()) if keras3 else "tensorflow"
+
+
+class EagerFeed:
+    def __init__(self, collector: "Collector", root: Node, reason: str) -> None:
+        self._collector, self._root = collector, root
+        self._subject, self._ledger = collector.subject, collector.ledger
+        self.backend = backend_of(root)
+        self.hooks = UpdateHooks.of(root.adapter.optimizer)
+        self.journal = self.hooks.journal
+        self.polled = False  # Whether the latest call bypassed the journal.
+        self._poller = Poller(root, self._subject, collector.history, self._ledger)
+        self._classifier = Classifier(root, self.journal, lambda: collector.inventory().trained)
+        self._patches = Patches(collector.report)
+        self._cursor = self.journal.count()
+        self._logged: list[tuple[int, SeriesKey, float, Source]] = []
+        self._calls, self._batches_per_call = 0, self.journal.capacity
+        self._drained_functions: set[int] = set()
+        self._ledger.restart(read_counter(root, self._subject.scalar), reason)
+        if self.backend != "jax":
+            self.hooks.add(collector)
+        if self.backend == "tensorflow":
+            for kind in function_classes():
+                self._patches.around(kind, "__call__", self._calling)
+
+    def close(self) -> None:
+        self._patches.undo()
+        if self.backend != "jax":
+            self.hooks.remove(self._collector)
+
+    def must_drain(self) -> bool:
+        self._calls += 1
+        return self._calls * self._batches_per_call >= self.journal.capacity // 4
+
+    def drain(self) -> None:
+        self._read_journal()
+        self._ledger.see_counter(read_counter(self._root, self._subject.scalar))
+
+    def log(self, key: SeriesKey, value: float, source: Source) -> None:
+        count = self.journal.count()
+        if count > self._cursor:
+            self._logged.append((count - 1, key, value, source))
+        else:
+            self._collector.log_at(self._ledger.latest_update, key, value, source)
+
+    def before_blind_call(self) -> Counters:
+        return self._poller.counters()
+
+    def after_blind_call(self, before: Counters, graphs: Sequence[Any] = ()) -> None:
+        self.polled = True
+        if self.journal.count() > self._cursor:
+            self._read_journal()
+        self._poller.book(before, graphs, _ON_JAX if self.backend == "jax" else _TRACED_EARLIER)
+
+    def _read_journal(self) -> None:
+        self._poller.flush()
+        start, stop = self._cursor, self.journal.count()
+        logged, self._logged, self._cursor = self._logged, [], stop
+        calls, self._calls = self._calls, 0
+        if stop == start:
+            self._batches_per_call = 1 if calls else self._batches_per_call
+            return
+        self._batches_per_call = -(-(stop - start) // max(1, calls))
+        kept = max(start, stop - self.journal.capacity)
+        columns = self.journal.read(kept, stop)
+        if kept > start:
+            self._ledger.skip(kept - start, columns)
+            self._collector.history.notices["overflow"] = (
+                f"One call ran more than {self.journal.capacity:,} batches, so the series lack "
+                "its earliest ones. Run fewer batches in each call of the tf.function."
+            )
+        latest = self._ledger.add(stop - kept, columns)
+        for batch, key, value, source in logged:
+            if batch >= kept and latest[batch - kept] >= 0:
+                self._collector.history.extend(
+                    key, latest[[batch - kept]], np.array([value]), source
+                )
+
+    def _calling(self, call: Call) -> Steps:
+        collector = self._collector
+        if self.hooks.executing or collector.is_working() or is_tracing() or is_probing():
+            return
+        verdict = self._classifier.verdict(call.target)
+        # A function with no trace yet may turn out to call one that was traced earlier.
+        expected = verdict.trains or not verdict.traces
+        before, count = None, 0
+        if expected:
+            collector.enter(trains=verdict.trains)
+        try:
+            if verdict.blind or not verdict.traces:
+                before, count = self.before_blind_call(), self.journal.count()
+            yield
+            verdict = self._classifier.verdict(call.target)
+            if verdict.trains:
+                self._after_training_call(call, verdict.blind, verdict.journaled, before, count)
+        finally:
+            if expected:
+                collector.leave(trains=verdict.trains)
+
+    def _after_training_call(
+        self, call: Call, blind: Sequence[Any], journaled: bool, before: Counters | None, count: int
+    ) -> None:
+        self.polled = False
+        if not self._collector.in_fit:
+            self.hooks.site = call_site.here()
+        if id(call.target) not in self._drained_functions:  # It may run many batches at once.
+            self._drained_functions.add(id(call.target))
+            self._batches_per_call = self.journal.capacity
+        if not blind or before is None or (journaled and self.journal.count() > count):
+            return
+        if before or not call.failed:  # With no counter, only a finished call shows an update.
+            with self._collector.working():
+                self.after_blind_call(before, blind)

@@ -1,0 +1,18 @@
+"""What the collector needs from a way of following updates."""
+
+from typing import Protocol
+
+from slotviz.history.series import SeriesKey, Source
+
+
+class Feed(Protocol):
+    def drain(self) -> None:
+        """Books every update so far."""
+
+    def must_drain(self) -> bool:
+        """Whether values could be lost by waiting."""
+
+    def log(self, key: SeriesKey, value: float, source: Source) -> None:
+        """Adds a value for the latest update."""
+
+    def close(self) -> None: ...

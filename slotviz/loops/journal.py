@@ -1,0 +1,130 @@
+"""Numbers written at every batch, from eager or compiled code, and read back in bulk.
+
+Each channel is a ring of (batch number, value) rows. A second write for the same batch lands on
+the same row, and a stale row gives itself away by its number. Reading changes nothing, so any
+number of runs can share a journal.
+"""
+
+import sys
+from collections.abc import Hashable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from slotviz.optimizers.tensors import to_array
+from slotviz.state.layout import Array
+
+CAPACITY = 4096
+
+
+class Channel(NamedTuple):
+    kind: Literal["counter", "rate", "applied", "fed", "loss", "weight", "tap", "state"]
+    name: str = ""
+    detail: Hashable = None  # A rate's depth among wrappers, a loss's replica, a tap's variable.
+
+
+class Column(NamedTuple):
+    present: Array
+    values: Array
+
+
+def is_tracing() -> bool:
+    tf = sys.modules.get("tensorflow")
+    return tf is not None and not tf.executing_eagerly()
+
+
+class Journal:
+    def __init__(self) -> None:
+        self.capacity = CAPACITY
+        self._eager_count = 0
+        self._count: Any = None  # A TensorFlow variable, once compiled code takes part.
+        self._rings: dict[tuple[Channel, int, bool], Any] = {}
+
+    def is_counted_by(self, handles: set[int]) -> bool:
+        """Whether a function that captures these handles journals its updates. One that only
+        taps, or tracks a loss, does not."""
+        return any(
+            compiled and channel.kind in ("rate", "applied") and id(ring.handle) in handles
+            for (channel, _, compiled), ring in list(self._rings.items())
+        )
+
+    def reserve(self, batches: int) -> None:
+        """Makes room, in functions traced from now on, for calls of this many batches."""
+        while self.capacity < 2 * batches:
+            self.capacity *= 2
+
+    def has_latest(self, kind: str) -> bool:
+        count = self.count()
+        return any(channel.kind == kind for channel in self.read(count - 1, count + 1))
+
+    def count(self) -> int:
+        return self._eager_count if self._count is None else int(self._count.value())
+
+    def advance(self) -> None:
+        if is_tracing() or self._count is not None:
+            self._graph_count().assign_add(1, read_value=False)
+        else:
+            self._eager_count += 1
+
+    def write(self, channel: Channel, value: Any, back: int = 0) -> None:
+        """Writes for the batch under way or, with `back`, for one that has been counted."""
+        key = (channel, self.capacity, is_tracing())
+        if key not in self._rings:
+            empty = np.full((self.capacity, 2), -np.inf)
+            self._rings[key] = _new_variable(empty) if is_tracing() else empty
+        if not is_tracing():
+            batch = self.count() - back
+            self._rings[key][batch % self.capacity] = batch, to_array(value).item()
+            return
+        import tensorflow as tf
+
+        with tf.name_scope("slotviz"):
+            batch = self._graph_count().read_value()
+            batch = batch - back if back else batch
+            number = tf.reshape(as_float64(value), ())
+            row = tf.stack([tf.cast(batch, tf.float64), tf.stop_gradient(number)])
+            ring = self._rings[key].handle
+            tf.raw_ops.ResourceScatterUpdate(
+                resource=ring, indices=batch % self.capacity, updates=row
+            )
+
+    def read(self, start: int, stop: int) -> dict[Channel, Column]:
+        batches = np.arange(start, stop)
+        columns: dict[Channel, Column] = {}
+        for (channel, capacity, _), ring in list(self._rings.items()):
+            rows = to_array(ring)[batches % capacity]
+            column = Column(rows[:, 0] == batches, rows[:, 1])
+            if column.present.any():
+                columns[channel] = overlay(columns.get(channel), column)
+        return columns
+
+    def _graph_count(self) -> Any:
+        if self._count is None:
+            self._count = _new_variable(np.array(self._eager_count, np.int64))
+        return self._count
+
+
+def overlay(under: Column | None, over: Column) -> Column:
+    if under is None:
+        return over
+    return Column(under.present | over.present, np.where(over.present, over.values, under.values))
+
+
+def as_float64(value: Any) -> Any:
+    import tensorflow as tf
+
+    # Converting a Python float would otherwise round it to float32.
+    return tf.cast(
+        tf.convert_to_tensor(value, dtype_hint=tf.float64 if isinstance(value, float) else None),
+        tf.float64,
+    )
+
+
+def _new_variable(initial: Array) -> Any:
+    import tensorflow as tf
+
+    # `tf.Variable` would be mirrored by a strategy, and would make `tf.function` trace twice.
+    from tensorflow.python.ops.resource_variable_ops import ResourceVariable
+
+    with tf.init_scope():
+        return ResourceVariable(initial, trainable=False, name="slotviz")

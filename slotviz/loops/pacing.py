@@ -1,0 +1,65 @@
+"""Spacing slotviz's work so that it takes a set share of training time."""
+
+import statistics
+from collections import deque
+
+# Shares of the budget. The rest is for the hooks themselves and for a view's requests.
+_FRAME_SHARE, _DRAIN_SHARE = 0.6, 0.15
+_DRAIN_INTERVAL = 0.2
+# A longer wait between two calls is a user thinking, not a data loader.
+_LONGEST_GAP = 1.0
+
+
+class Pacer:
+    """Its clock runs only while training does."""
+
+    def __init__(self, every: int | None, budget: float) -> None:
+        self.every, self.budget = every, budget
+        self.trained = 0.0
+        self.spent = 0.0
+        self._marked: float | None = None
+        self._frame_costs: deque[float] = deque(maxlen=3)
+        self._next_frame = self._next_drain = 0.0
+
+    @property
+    def cost(self) -> float | None:
+        """None until set-up costs have stopped dominating."""
+        return self.spent / self.trained if self.trained > 1 else None
+
+    def call_started(self, now: float) -> None:
+        if self._marked is not None:
+            self.trained += min(now - self._marked, _LONGEST_GAP)
+        self._marked = now
+
+    def call_ended(self, now: float) -> None:
+        self.trained += now - (self._marked or now)
+        self._marked = now
+
+    def worked(self, seconds: float) -> None:
+        self.spent += seconds
+        if self._marked is not None:
+            self._marked += seconds
+
+    def rest(self) -> None:
+        self._marked = None
+
+    def drain_due(self) -> bool:
+        return self.every is not None or self.trained >= self._next_drain
+
+    def drained(self, seconds: float) -> None:
+        wait = seconds / (self.budget * _DRAIN_SHARE)
+        # The cap keeps one slow drain, such as the first, from stalling the timeline.
+        self._next_drain = self.trained + min(max(_DRAIN_INTERVAL, wait), 2.0)
+
+    def frame_due(self, step: int, last_frame_step: int) -> bool:
+        if self.every is not None:
+            return step // self.every > last_frame_step // self.every
+        return self.trained >= self._next_frame
+
+    def framed(self, seconds: float) -> None:
+        self._frame_costs.append(seconds)
+        typical = statistics.median_low(self._frame_costs)
+        self._next_frame = self.trained + typical / (self.budget * _FRAME_SHARE)
+
+    def hurry(self) -> None:
+        self._next_frame = self._next_drain = 0.0

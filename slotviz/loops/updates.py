@@ -1,0 +1,182 @@
+"""Hooks on an optimizer that write each batch's counter, rate and scalars to its journal."""
+
+import functools
+import sys
+import weakref
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, ClassVar, Protocol
+
+from slotviz.loops import call_site
+from slotviz.loops.journal import Channel, Journal, as_float64, is_tracing
+from slotviz.loops.patches import Call, Patches, Steps
+from slotviz.optimizers.holdings import own_scalars
+from slotviz.optimizers.tensors import is_real, raw, to_array
+from slotviz.optimizers.tree import Node, tree_of
+
+
+class Watcher(Protocol):
+    def enter(self) -> None: ...
+    def leave(self) -> None: ...
+    def structure_changed(self) -> None: ...
+    def report(self, error: Exception) -> None: ...
+
+
+def replica() -> tuple[int, int]:
+    """Which of how many replicas is running this code."""
+    tf = sys.modules.get("tensorflow")
+    context = tf.distribute.get_replica_context() if tf else None
+    if context is None or context.num_replicas_in_sync == 1:
+        return 0, 1
+    return int(context._replica_id), int(context.num_replicas_in_sync)
+
+
+def can_record() -> bool:
+    """Not while a SavedModel is traced: it could not be saved with slotviz's variables in it."""
+    context = sys.modules.get("tensorflow.python.saved_model.save_context")
+    return not (context and context.in_save_context())
+
+
+def read_counter(root: Node, scalar: Callable[[Any], float]) -> int | None:
+    """The framework's count of updates. A wrapper's own counter may never move, so the largest."""
+    adapters = [node.adapter for node in root.walk() if node.adapter.counter is not None]
+    counts = [int(scalar(adapter.counter)) // adapter.batches_per_update for adapter in adapters]
+    return max(counts, default=None)
+
+
+class UpdateHooks:
+    """One for each optimizer, for life: a function that has been traced keeps writing to the
+    journal, and a later run can read it."""
+
+    _all: ClassVar["weakref.WeakKeyDictionary[Any, UpdateHooks]"] = weakref.WeakKeyDictionary()
+
+    def __init__(self, optimizer: Any) -> None:
+        self.journal = Journal()
+        self.site: call_site.Site = {}
+        self._optimizer = weakref.ref(optimizer)
+        self._watchers: list[Watcher] = []
+        self._patches = Patches(self.report)
+        self._hooked: dict[int, Node] = {}
+        self._root: Node | None = None
+        self._depths: Counter[int] = Counter()
+        self._finished: Counter[int] = Counter()
+        self._scalars: list[tuple[Channel, Any]] | None = None
+
+    @classmethod
+    def of(cls, optimizer: Any) -> "UpdateHooks":
+        if optimizer not in cls._all:
+            cls._all[optimizer] = cls(optimizer)
+        return cls._all[optimizer]
+
+    @property
+    def executing(self) -> bool:
+        return any(self._depths.values())
+
+    def add(self, watcher: Watcher) -> None:
+        self._watchers.append(watcher)
+        self._hook_tree()
+
+    def remove(self, watcher: Watcher) -> None:
+        self._watchers.remove(watcher)
+        if not self._watchers:
+            self._patches.undo()
+            self._hooked, self._root, self._scalars = {}, None, None
+
+    def report(self, error: Exception) -> None:
+        for watcher in self._watchers:
+            watcher.report(error)
+
+    def record(self, channel: Channel, value: Any) -> None:
+        """Writes a value from anywhere in a training step, for the update that it is part of."""
+        if can_record():
+            index, _ = replica()
+            after = not self._depths[index] and call_site.is_after(self.site)
+            # Replica 0 counts the batch, and may be through before another one starts.
+            behind = self._finished[0] - self._finished[index]
+            self.journal.write(channel, value, back=after + behind)
+
+    def _hook_tree(self) -> None:
+        self._root, self._scalars = tree_of(self._optimizer()), None
+        for node in self._root.walk():
+            optimizer, adapter = node.adapter.optimizer, node.adapter
+            if id(optimizer) not in self._hooked:
+                for name in adapter.entry_points:
+                    self._patches.around(optimizer, name, self._applying)
+                if adapter.update_point:
+                    self._patches.around(optimizer, adapter.update_point, self._updating)
+                self._patches.around(optimizer, "build", self._building)
+            self._hooked[id(optimizer)] = node
+
+    def _building(self, call: Call) -> Steps:
+        built = [node.adapter.built for node in self._hooked.values()]
+        yield
+        # A wrapper may create its inner optimizers only now. Keras 2 calls this at every step.
+        if self._watchers and built != [node.adapter.built for node in self._hooked.values()]:
+            self._hook_tree()
+            for watcher in self._watchers:
+                watcher.structure_changed()
+
+    def _applying(self, call: Call) -> Steps:
+        if not can_record():
+            return
+        index, replicas = replica()
+        outermost = not self._depths[index]
+        counts = outermost and index == 0
+        watchers = list(self._watchers) if counts and not is_tracing() else []
+        self._depths[index] += 1
+        try:
+            for watcher in watchers:
+                watcher.enter()
+            if index == 0 and self._hooked[id(call.target)].adapter.batches_per_update > 1:
+                self.journal.write(Channel("fed"), 1)
+            yield
+            if outermost and replicas > 1:
+                self._finished[index] = self._finished[0] + (index == 0)
+            if counts and not call.failed and self._root:
+                self._finish_batch(self._root)
+        finally:
+            self._depths[index] -= 1
+            for watcher in watchers:
+                watcher.leave()
+
+    def _updating(self, call: Call) -> Steps:
+        yield
+        node = self._hooked.get(id(call.target))
+        if node and not call.failed and can_record() and replica()[0] == 0:
+            rate = node.adapter.applied_rate(call.args, call.kwargs, call.result)
+            if rate is None or any(size != 1 for size in getattr(rate, "shape", ())):
+                self.journal.write(Channel("applied", node.line, node.depth), 1)
+            else:
+                self.journal.write(Channel("rate", node.line, node.depth), rate)
+
+    def _finish_batch(self, root: Node) -> None:
+        self.site = call_site.here()
+        try:
+            counter = _graph_counter(root) if is_tracing() else read_counter(root, _number)
+            if counter is not None:
+                self.journal.write(Channel("counter"), counter)
+            if self._scalars is None or is_tracing():
+                found = [held for held in own_scalars(root) if is_real(held.variable)]
+                self._scalars = [(Channel("state", held.name), held.variable) for held in found]
+                for watcher in self._watchers:
+                    watcher.structure_changed()
+            for channel, variable in self._scalars:
+                self.journal.write(channel, raw(variable))
+        finally:
+            self.journal.advance()
+
+
+def _number(variable: Any) -> float:
+    return float(to_array(variable).item())
+
+
+def _graph_counter(root: Node) -> Any:
+    import tensorflow as tf
+
+    counts = []
+    with tf.name_scope("slotviz"):
+        for adapter in (node.adapter for node in root.walk()):
+            if adapter.counter is not None:
+                count, batches = as_float64(raw(adapter.counter)), adapter.batches_per_update
+                counts.append(count // batches if batches > 1 else count)
+        return functools.reduce(tf.maximum, counts) if counts else None

@@ -1,0 +1,1 @@
+"""The link between a run and its views in a notebook."""

@@ -1,0 +1,125 @@
+"""Getting a view's messages while a cell keeps the kernel busy.
+
+A kernel handles one shell message at a time, so a click would wait for `fit` to end. This takes
+slotviz's messages out of the line and leaves every other one as it was. It publishes no status,
+so the kernel still shows as busy. It rests on ipykernel's internals, which are checked first.
+"""
+
+import inspect
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable
+from time import monotonic
+from typing import Any
+
+Handler = Callable[[Any], None]
+_PUMP_INTERVAL = 0.02
+
+
+class BusyChannel:
+    """The base is the fallback for an unknown kernel: messages wait their turn."""
+
+    works = False
+
+    def __init__(self, kernel: Any) -> None:
+        self._kernel = kernel
+        self._handlers: dict[str, Handler] = {}
+
+    def listen(self, comm_id: str, handler: Handler) -> None:
+        self._handlers[comm_id] = handler
+
+    def forget(self, comm_id: str) -> None:
+        self._handlers.pop(comm_id, None)
+
+    def pump(self) -> None:
+        """Called between training steps."""
+
+    def _handler_for(self, frames: Any) -> Handler | None:
+        """Only peeks: a message can be deserialized once, since its signature is remembered."""
+        session = self._kernel.session
+        try:
+            _, parts = session.feed_identities(frames, copy=False)
+            if session.unpack(parts[1].bytes)["msg_type"] != "comm_msg":
+                return None
+            content = session.unpack(parts[4].bytes)
+            custom = content["data"]["method"] == "custom"
+            return self._handlers.get(content["comm_id"]) if custom else None
+        except Exception:
+            return None  # The kernel has its own way with a malformed message.
+
+    def _deliver(self, handler: Handler, frames: Any) -> None:
+        session = self._kernel.session
+        try:
+            _, parts = session.feed_identities(frames, copy=False)
+            message = session.deserialize(parts, content=True, copy=False)  # Checks the signature.
+            handler(message["content"]["data"].get("content"))
+        except Exception:
+            logging.getLogger("slotviz").debug("Dropped a message from a view.", exc_info=True)
+
+
+class _Intercept(BusyChannel):
+    """ipykernel 7 receives on a thread of its own, where slotviz can answer at once."""
+
+    works = True
+
+    @staticmethod
+    def fits(kernel: Any) -> bool:
+        thread = getattr(kernel, "shell_channel_thread", None)
+        receiver = getattr(getattr(kernel, "shell_stream", None), "_recv_callback", None)
+        return hasattr(thread, "io_loop") and inspect.iscoroutinefunction(receiver)
+
+    def __init__(self, kernel: Any) -> None:
+        super().__init__(kernel)
+        kernels_own = kernel.shell_stream._recv_callback
+
+        async def receive(frames: Any) -> None:
+            if handler := self._handler_for(frames):
+                self._deliver(handler, frames)
+            else:
+                await kernels_own(frames)
+
+        kernel.shell_channel_thread.io_loop.add_callback(
+            kernel.shell_stream.on_recv, receive, copy=False
+        )
+
+
+class _Pump(BusyChannel):
+    """ipykernel 6 receives on the thread that trains, so slotviz looks between steps."""
+
+    works = True
+    _next_pump = 0.0
+
+    @staticmethod
+    def fits(kernel: Any) -> bool:
+        queue = getattr(getattr(kernel, "msg_queue", None), "_queue", None)
+        return isinstance(queue, deque) and hasattr(getattr(kernel, "shell_stream", None), "flush")
+
+    def pump(self) -> None:
+        if (
+            monotonic() < self._next_pump
+            or threading.current_thread() is not threading.main_thread()
+        ):
+            return
+        import zmq
+
+        self._next_pump = monotonic() + _PUMP_INTERVAL
+        self._kernel.shell_stream.flush(zmq.POLLIN)
+        queue = self._kernel.msg_queue._queue
+        for entry in list(queue):
+            arguments = entry[-1]
+            if arguments and (handler := self._handler_for(arguments[0])):
+                queue.remove(entry)
+                self._deliver(handler, arguments[0])
+
+
+_channels: dict[int, BusyChannel] = {}
+
+
+def channel_of(kernel: Any) -> BusyChannel:
+    if id(kernel) not in _channels:
+        kinds = (
+            kind for kind in (_Intercept, _Pump) if hasattr(kernel, "session") and kind.fits(kernel)
+        )
+        _channels[id(kernel)] = next(kinds, BusyChannel)(kernel)
+    return _channels[id(kernel)]

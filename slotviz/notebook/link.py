@@ -1,0 +1,131 @@
+"""A run's outputs in a notebook, and the messages that keep them current."""
+
+import base64
+import time
+import uuid
+from typing import Any
+
+from IPython.display import display, update_display
+
+from slotviz.loops.collector import Collector
+from slotviz.notebook import protocol, replies
+from slotviz.notebook.channel import channel_of
+from slotviz.notebook.service import Service
+from slotviz.notebook.widget import ViewWidget
+from slotviz.plots.still import still
+
+_WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
+# Seconds between pushes. Jupyter's server drops output beyond 1,000 messages a second.
+_STATE_INTERVAL, _COPY_INTERVAL, _OUTPUT_INTERVAL = 0.22, 1.0, 30.0
+
+
+class Link:
+    def __init__(self, collector: Collector, kernel: Any) -> None:
+        self._collector, self._history = collector, collector.history
+        self._service = Service(collector)
+        self._channel = channel_of(kernel)
+        self._display_id = uuid.uuid4().hex
+        self._created = time.time()
+        self._widget: ViewWidget | None = None
+        self._seen_as_widget = False
+        self._pushed_status = ""
+        self._published: object = None
+        self._next_state = self._next_copy = 0.0
+        self._next_output = time.monotonic() + _OUTPUT_INTERVAL
+        collector.on_progress.append(self._progress)
+
+    def show(self) -> None:
+        if self._widget is None:
+            self._widget = ViewWidget()
+            self._widget.on_msg(lambda _widget, content, _buffers: self._receive(content))
+            self._channel.listen(self._widget.model_id, self._receive)
+            self._seen_as_widget = True  # Its first view needs something to start from.
+        output = self._output()
+        self._seen_as_widget = False
+        display(output, raw=True, display_id=self._display_id)
+
+    def publish(self) -> None:
+        """Stores the current state in the run's outputs, which is what a saved notebook keeps."""
+        self._push_state()
+        if self._published != self._signature():
+            update_display(self._output(), raw=True, display_id=self._display_id)
+
+    def close(self) -> None:
+        """The outputs stay, showing their saved copy."""
+        widget, self._widget = self._widget, None
+        if widget is not None:
+            update_display(self._output(), raw=True, display_id=self._display_id)
+            self._channel.forget(widget.model_id)
+            widget.close()
+
+    def _signature(self) -> object:
+        """Changes whenever the saved copy would."""
+        history = self._history
+        revisions = history.catalog_revision, history.frames.revision, history.series_revision
+        return *revisions, history.status, history.position, len(history.notices)
+
+    def _output(self) -> dict[str, Any]:
+        history, widget = self._history, self._widget
+        self._published = self._signature()
+        own = {
+            "version": protocol.VERSION,
+            "run": self._display_id,
+            "created": self._created,
+            "updated": time.time(),
+            "comm": widget.model_id if widget else None,
+            "answersWhileBusy": self._channel.works,
+            "copy": protocol.encode_as_text(replies.saved_copy(history)),
+        }
+        output = {
+            protocol.MIME_TYPE: own,
+            "image/png": base64.b64encode(still(history)).decode("ascii"),
+            "text/plain": f"<slotviz view of {history.name} at step {history.step:,}>",
+        }
+        if widget:
+            output[_WIDGET_TYPE] = {
+                "version_major": 2,
+                "version_minor": 1,
+                "model_id": widget.model_id,
+            }
+            if self._seen_as_widget:
+                widget.output = own
+        return output
+
+    def _receive(self, content: Any) -> None:
+        if not isinstance(content, dict):
+            return
+        if content.get("kind") == "hello":
+            self._seen_as_widget |= content.get("host") == "widget"
+            self._push_state()
+        else:
+            self._service.answer(content, self._send)
+
+    def _send(self, message: dict[str, Any]) -> None:
+        if self._widget is not None:
+            body, buffer = protocol.encode(message)
+            self._widget.send(body, [buffer] if buffer else None)
+
+    def _push_state(self) -> None:
+        self._pushed_status = self._history.status
+        self._send({"type": "state", "state": replies.state(self._history)})
+
+    def _progress(self) -> None:
+        self._channel.pump()
+        now, training = time.monotonic(), self._history.status == "training"
+        if now < self._next_state and self._pushed_status == self._history.status:
+            return
+        self._next_state = now + _STATE_INTERVAL
+        self._push_state()
+        if not training:
+            return
+        if not self._channel.works and now >= self._next_copy:
+            # No click can reach the kernel, so every layer is sent unasked.
+            self._send({"type": "copy", "copy": replies.saved_copy(self._history)})
+            self._next_copy = now + self._wait(now, _COPY_INTERVAL)
+        # For autosave. A widget's view would be torn down under the user's hand.
+        if now >= self._next_output and not self._seen_as_widget:
+            self.publish()
+            self._next_output = now + self._wait(now, _OUTPUT_INTERVAL, share=0.1)
+
+    def _wait(self, started: float, at_least: float, share: float = 1.0) -> float:
+        return max(at_least, (time.monotonic() - started) / (self._collector.pacer.budget * share))

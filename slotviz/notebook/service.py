@@ -1,0 +1,74 @@
+"""Answering a view's requests."""
+
+from collections.abc import Callable, Mapping
+from time import thread_time
+from typing import Any
+
+from slotviz.errors import SlotvizError
+from slotviz.loops.collector import Collector
+from slotviz.notebook import replies
+from slotviz.plots import data
+from slotviz.plots.live import inspect_live
+from slotviz.state.layout import Window
+
+# What a view's periodic refreshes of one plot may take, as a share of the budget.
+_REFRESH_SHARE = 0.5
+
+
+class Service:
+    """A request may come on any thread. Only a live inspection touches the model, and that waits
+    until training is between two calls."""
+
+    def __init__(self, collector: Collector) -> None:
+        self._collector = collector
+        self._history = collector.history
+
+    def answer(self, request: Mapping[str, Any], reply: Callable[[dict[str, Any]], None]) -> None:
+        def respond() -> None:
+            started = thread_time()
+            try:
+                outcome = {"result": self._result(request)}
+            except SlotvizError as error:
+                outcome = {"error": str(error)}
+            except (KeyError, TypeError, ValueError, OverflowError) as error:
+                outcome = {
+                    "error": f"Could not answer this request ({type(error).__name__}: {error})."
+                }
+            rest = (thread_time() - started) / (self._collector.pacer.budget * _REFRESH_SHARE)
+            reply({"type": "reply", "id": request.get("id"), "rest": rest, **outcome})
+
+        if request.get("kind") == "inspection" and request.get("live"):
+            self._collector.between_updates(respond)
+        else:
+            with self._collector.charged():
+                respond()
+
+    def _result(self, request: Mapping[str, Any]) -> Any:
+        history = self._history
+        match request["kind"]:
+            case "catalog":
+                return replies.catalog(history)
+            case "overview":
+                return data.overview(
+                    history, request["quantity"], request["stat"], str(request["filter"])
+                )
+            case "distribution":
+                return data.distribution(history, (request["variable"], request["quantity"]))
+            case "timeline":
+                points = None if request.get("whole") else 1500
+                return data.timeline(history, request.get("span"), request.get("variable"), points)
+            case "inspection":
+                return replies.inspection(history, self._inspect(request))
+        raise SlotvizError(f"This slotviz has no answer to {request['kind']!r}. Reload the page.")
+
+    def _inspect(self, request: Mapping[str, Any]) -> data.Inspection:
+        path = request["variable"]
+        if request.get("live"):
+            windows = {name: Window(*map(int, box)) for name, box in request.get("windows", ())}
+            if found := inspect_live(self._collector, path, windows):
+                return found
+        frames, position = self._history.frames.all[:], request.get("position")
+        if not frames:
+            return data.Inspection(path, self._history.position, False, [])
+        wanted = frames[-1].position if position is None else position
+        return data.inspect_frame(min(frames, key=lambda f: abs(f.position - wanted)), path)

@@ -1,0 +1,1 @@
+"""Reading models and optimizers: one adapter per optimizer generation."""

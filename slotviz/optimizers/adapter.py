@@ -1,0 +1,156 @@
+"""What slotviz needs to know about one optimizer object, whatever its generation."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from slotviz.optimizers.attributes import Route
+from slotviz.optimizers.tensors import is_framework_class, is_variable
+from slotviz.state.catalog import Meaning
+from slotviz.state.layout import Array
+
+UNDESCRIBED = Meaning("A slot of a custom optimizer; its update rule says what it holds.")
+_NOT_HYPERPARAMETERS = {"name", "built", "jit_compile", "is_legacy_optimizer", "use_locking"}
+
+
+class Slot(NamedTuple):
+    """`owner` is None for a slot of a variable that slotviz was not given."""
+
+    owner: Any
+    name: str
+    variable: Any
+
+
+class Adapter:
+    """The defaults suit a hand-made wrapper: it has `apply_gradients` and holds an optimizer."""
+
+    # The methods through which a batch's gradients come in.
+    entry_points: ClassVar[tuple[str, ...]] = ("apply_gradients",)
+    # A method that runs only if an update is really applied, and that sees its rate.
+    update_point: ClassVar[str | None] = None
+    # The methods in which a subclass would change what the slots hold.
+    update_rule: ClassVar[tuple[str, ...]] = ()
+    # Built-in class name -> slot name -> meaning. The empty name serves every class.
+    meanings: ClassVar[Mapping[str, Mapping[str, Meaning]]] = {}
+    # Attributes that list variables which are held, and better named, elsewhere.
+    indexes: ClassVar[tuple[str, ...]] = ()
+    # Containers whose scalars are known to belong to no variable.
+    global_state: ClassVar[tuple[str, ...]] = ()
+    unbuilt_note: ClassVar[str] = (
+        "{name} is not built yet: it creates its slots at the first training step."
+    )
+
+    def __init__(self, optimizer: Any) -> None:
+        self.optimizer = optimizer
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """Attributes as stored. Some optimizers create variables when a property is read."""
+        return vars(self.optimizer)
+
+    @property
+    def class_name(self) -> str:
+        return type(self.optimizer).__name__
+
+    @property
+    def name(self) -> str:
+        return str(self.state.get("name") or self.state.get("_name") or self.class_name)
+
+    @property
+    def built(self) -> bool:
+        return True
+
+    @property
+    def counter(self) -> Any:
+        """The variable that counts batches, if there is one."""
+        return None
+
+    @property
+    def batches_per_update(self) -> int:
+        return 1
+
+    @property
+    def rate_setting(self) -> Any:
+        """The learning rate as configured: a number, variable, schedule or callable."""
+        return None
+
+    def applied_rate(self, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Any:
+        """The rate that a finished call of `update_point` used."""
+        return None
+
+    def schedule_argument(self, counter: Any) -> Any:
+        return counter
+
+    def decayed(self, rates: Array, counters: Array) -> Array:
+        """What the optimizer makes of its rate setting, at these counter values."""
+        return rates
+
+    def trains(self, variable: Any) -> bool:
+        return False
+
+    def trained(self, candidates: Sequence[Any]) -> list[Any]:
+        """The variables that it updates, as far as it or `candidates` can tell."""
+        return [variable for variable in candidates if self.trains(variable)]
+
+    def trained_count(self) -> int | None:
+        return None
+
+    def known_slots(self, candidates: Sequence[Any]) -> Iterator[Slot]:
+        """Slots whose owner the optimizer's own bookkeeping names."""
+        return iter(())
+
+    def settings(self) -> list[Any]:
+        """Variables that configure the optimizer, as opposed to state that it accumulates."""
+        return [self.rate_setting] if is_variable(self.rate_setting) else []
+
+    def given_name(self, slot: Any, owner: Any) -> str | None:
+        """The name that the author gave this state, if any."""
+        return None
+
+    def slot_name(self, slot: Any, owner: Any, route: Route) -> str:
+        words = [key.strip("_") for key in route if isinstance(key, str) and key.isidentifier()]
+        own = {str(owner.name).partition(":")[0]} if owner is not None else set()
+        words = [word for word in words if word not in own] or ["state"]
+        return self.given_name(slot, owner) or words[-1]
+
+    def hyperparameters(self) -> dict[str, Any]:
+        values = {"learning_rate": self.rate_setting}
+        for name, value in self.state.items():
+            if isinstance(value, (bool, int, float)) and not name.startswith("_"):
+                values[name] = value
+        if not values.get("use_ema"):
+            values.pop("use_ema", None)
+            values.pop("ema_momentum", None)
+        return {
+            name: value
+            for name, value in values.items()
+            if value is not None and name not in _NOT_HYPERPARAMETERS
+        }
+
+    def builtin_names(self) -> list[str]:
+        return [kind.__name__ for kind in type(self.optimizer).__mro__ if is_framework_class(kind)]
+
+    def overrides(self, methods: Sequence[str]) -> bool:
+        """Whether a user's subclass defines any of these. slotviz's own hooks do not count."""
+        kinds = [kind for kind in type(self.optimizer).__mro__ if not is_framework_class(kind)]
+        found = [vars(kind)[name] for kind in kinds for name in methods if name in vars(kind)]
+        return any(not getattr(method, "slotviz_inherits", False) for method in found)
+
+    def meaning(self, slot_name: str) -> Meaning:
+        for class_name in self.builtin_names():
+            if meaning := self.meanings.get(class_name, {}).get(slot_name):
+                if self.overrides(self.update_rule):
+                    return Meaning(
+                        f"{class_name}'s slot, but {self.class_name} changes the update rule."
+                    )
+                return meaning
+        return self.meanings.get("", {}).get(slot_name, UNDESCRIBED)
+
+    def stateless_note(self) -> str:
+        """Why a built optimizer has no slots."""
+        momentum = self.hyperparameters().get("momentum")
+        if isinstance(momentum, (int, float)) and momentum == 0:
+            return (
+                f"{self.class_name} with momentum 0 keeps no slots. The hyperparameter momentum "
+                "must be above 0 for the accumulator of that name to exist."
+            )
+        return f"{self.class_name} keeps no state for each variable, so it has no slots."

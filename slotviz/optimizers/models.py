@@ -1,0 +1,160 @@
+"""Walking a model, module or list of variables, to give each variable its path."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from slotviz.errors import SlotvizError
+from slotviz.optimizers.attributes import held
+from slotviz.optimizers.tensors import identity, is_a, is_tf_variable, is_variable
+from slotviz.state.layout import Axes
+from slotviz.state.paths import Namer, join
+from slotviz.state.text import type_name
+
+# The layer that stands for optimizer state which belongs to no variable.
+OPTIMIZER_LAYER = "optimizer"
+ACCEPTED_MODELS = (
+    "a Keras model or layer, a tf.Module, a list of variables, or None with a graph-mode session="
+)
+
+
+@dataclass(eq=False)
+class ModelVariable:
+    variable: Any
+    layers: tuple[str, ...]
+    name: str
+    axes: Axes
+    frozen: bool
+    shared_with: list[str] = field(default_factory=list)
+
+    @property
+    def path(self) -> str:
+        return join(*self.layers, self.name)
+
+
+def is_container(value: object) -> bool:
+    return is_a(value, "Layer", "Module") and not is_a(value, "Metric", "InputLayer")
+
+
+def as_source(model: Any) -> Any:
+    """The model itself, or a plain list for any collection of variables."""
+    if is_container(model):
+        return model
+    if is_variable(model):
+        return [model]
+    kind = f"a {type_name(model)}"
+    if isinstance(model, (list, tuple)):
+        strangers = [member for member in model if not is_variable(member)]
+        if model and not strangers:
+            return list(model)
+        kind = f"a list that holds a {type_name(strangers[0])}" if model else "an empty list"
+    raise SlotvizError(f"slotviz cannot read {kind} as a model. Pass {ACCEPTED_MODELS}.")
+
+
+def model_variables(source: Any) -> list[ModelVariable]:
+    walk = _Walk()
+    if isinstance(source, list):
+        for variable in source:
+            *scopes, name = _full_name(variable).split("/")
+            walk.add(variable, tuple(scopes), name, _axes(None, name, variable), frozen=False)
+    else:
+        alone = is_a(source, "Layer") and not is_a(source, "Model")
+        walk.visit(source, (source.name,) if alone else (), frozen=False)
+    return list(walk.found.values())
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self.found: dict[int, ModelVariable] = {}
+        self._paths = Namer()
+        self._visited: set[int] = set()
+
+    def visit(self, container: Any, layers: tuple[str, ...], frozen: bool) -> None:
+        self._visited.add(id(container))
+        frozen = not getattr(container, "trainable", not frozen)
+        for name, variable in _own_variables(container):
+            self.add(variable, layers, name, _axes(container, name, variable), frozen)
+        for child in _children(container):
+            if id(child) not in self._visited:
+                self.visit(child, (*layers, self._unique(layers, child.name)), frozen)
+
+    def add(
+        self, variable: Any, layers: tuple[str, ...], name: str, axes: Axes, frozen: bool
+    ) -> None:
+        first = self.found.get(identity(variable))
+        if first is None:
+            entry = ModelVariable(variable, layers, self._unique(layers, name), axes, frozen)
+            self.found[identity(variable)] = entry
+        elif layers != first.layers and join(*layers) not in first.shared_with:
+            first.shared_with.append(join(*layers))
+
+    def _unique(self, layers: tuple[str, ...], name: str) -> str:
+        path = join(*layers, name)
+        return name + self._paths.unique(path)[len(path) :]
+
+
+def _children(container: Any) -> list[Any]:
+    if is_a(container, "Sequential"):  # It also holds a Functional copy of itself.
+        children = list(container.layers)
+    elif hasattr(container, "_flatten_modules"):  # Keras 2, where a layer may hold tf.Modules.
+        children = list(container._flatten_modules(recursive=False, include_self=False))
+    elif is_a(container, "Layer"):
+        children = container._flatten_layers(recursive=False, include_self=False)
+    else:
+        children = [child for _, child in held(container, is_container, _is_optimizer)]
+    return [child for child in children if is_container(child) and not _is_optimizer(child)]
+
+
+def _is_optimizer(value: object) -> bool:
+    return hasattr(type(value), "apply_gradients")
+
+
+def _own_variables(container: Any) -> Iterator[tuple[str, Any]]:
+    if is_a(container, "Layer"):
+        state = vars(container)
+        suffix = "variables" if "_trainable_variables" in state else "weights"
+        tracked = [*state[f"_trainable_{suffix}"], *state[f"_non_trainable_{suffix}"]]
+        owned = [("", variable) for variable in tracked]
+        if (
+            suffix == "variables"
+        ):  # Keras 3 does not track raw variables, but a loop can train them.
+            owned += [item for item in list(state.items()) if is_tf_variable(item[1])]
+    else:
+        found = held(
+            container, is_variable, lambda value: is_container(value) or _is_optimizer(value)
+        )
+        owned = [("_".join(map(str, route)), variable) for route, variable in found]
+    for attribute, variable in owned:
+        if is_variable(variable):
+            name = _full_name(variable).rpartition("/")[2]
+            yield attribute if name == "Variable" and attribute else name, variable
+
+
+def _full_name(variable: Any) -> str:
+    if not is_tf_variable(variable):
+        return str(variable.path)
+    name, _, index = str(variable.name).rpartition(":")
+    return name if index.isdigit() else str(variable.name)
+
+
+def _axes(layer: Any, name: str, variable: Any) -> Axes:
+    rank = len(variable.shape) if getattr(variable.shape, "rank", 0) is not None else 0
+    convolution = is_a(layer, "BaseConv", "Conv", "BaseConvTranspose", "BaseDepthwiseConv")
+    convolution |= is_a(layer, "BaseSeparableConv", "ConvLSTMCell")
+    if rank > 2 and (
+        convolution or (rank == 4 and not is_a(layer, "EinsumDense") and name == "kernel")
+    ):
+        ends = ("input channel", "filter")
+        if any("Transpose" in base.__name__ for base in type(layer).__mro__):
+            ends = ("filter", "input channel")
+        elif "depthwise" in name or is_a(layer, "BaseDepthwiseConv", "DepthwiseConv"):
+            ends = ("channel", "multiplier")
+        return Axes((*("z", "y", "x")[5 - rank :], *ends), spatial=rank - 2)
+    unit = "gate unit" if is_a(layer, "LSTMCell", "GRUCell") else "unit"
+    if rank == 1 and (name == "bias" or is_a(layer, "BatchNormalization", "LayerNormalization")):
+        return Axes(("filter" if convolution else unit if name == "bias" else "feature",))
+    if rank == 2 and name in ("kernel", "recurrent_kernel") and not is_a(layer, "EinsumDense"):
+        return Axes(("input" if name == "kernel" else "state", unit))
+    if rank == 2 and name == "embeddings":
+        return Axes(("token", "dimension"))
+    return Axes()

@@ -1,0 +1,132 @@
+"""Tracing an optimizer's update without running it, on a stand-in that shares its variables."""
+
+import contextlib
+import copy
+import io
+import random
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping, Sequence
+from types import MethodType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from slotviz.optimizers.attributes import is_helper
+from slotviz.optimizers.dataflow import Op, flatten_function
+from slotviz.optimizers.tensors import identity, is_variable, raw, shape_of
+from slotviz.optimizers.tree import is_optimizer
+
+T = TypeVar("T")
+
+
+class _ProbeThread(threading.Thread):
+    """A new thread is outside any graph, tape or distribution strategy that the caller is in."""
+
+
+def is_probing() -> bool:
+    return isinstance(threading.current_thread(), _ProbeThread)
+
+
+def isolated(work: Callable[[], T]) -> T:
+    """Runs the user's code with its prints hidden and the global random streams put back."""
+    results: list[T] = []
+    errors: list[BaseException] = []
+
+    def run() -> None:
+        try:
+            results.append(work())
+        except BaseException as error:
+            errors.append(error)
+
+    streams = random.getstate(), np.random.get_state()
+    thread = _ProbeThread(target=run, name="slotviz-probe", daemon=True)
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            thread.start()
+            thread.join()
+    finally:
+        random.setstate(streams[0])
+        np.random.set_state(streams[1])
+    if errors:
+        raise errors[0]
+    return results[0]
+
+
+def stand_in(original: T) -> T:
+    """A copy with its own Python state and the original's variables."""
+    copies: dict[int, Any] = {}
+
+    def duplicate(value: Any, depth: int) -> Any:
+        if id(value) in copies:
+            return copies[id(value)]
+        if depth > 8 or is_variable(value):
+            return value
+        if isinstance(value, MethodType):
+            return MethodType(value.__func__, copies.get(id(value.__self__), value.__self__))
+        if isinstance(value, Mapping):
+            items = {key: duplicate(item, depth + 1) for key, item in value.items()}
+            factory = getattr(
+                value, "default_factory", int if hasattr(value, "most_common") else None
+            )
+            return defaultdict(factory, items) if factory else items
+        if isinstance(value, (list, deque, tuple)):
+            members = [duplicate(member, depth + 1) for member in value]
+            if isinstance(value, tuple):
+                return value._make(members) if hasattr(value, "_make") else tuple(members)
+            return deque(members, value.maxlen) if isinstance(value, deque) else members
+        if isinstance(value, set):
+            return set(value)
+        if isinstance(
+            value, (np.ndarray, np.random.Generator, np.random.RandomState, random.Random)
+        ):
+            return copy.deepcopy(value)
+        if value is original or is_optimizer(value) or is_helper(value):
+            try:
+                twin = copies[id(value)] = object.__new__(type(value))
+            except TypeError:  # A class written in C.
+                return value
+            # Without its tracker, a Keras 3 optimizer cannot add to the original's variables.
+            state = {name: item for name, item in vars(value).items() if name != "_tracker"}
+            vars(twin).update({name: duplicate(item, depth + 1) for name, item in state.items()})
+            return twin
+        return value
+
+    return duplicate(original, 0)
+
+
+def trace(function: Callable[..., Any], *specs: Any) -> Any:
+    """The concrete function. Creating a variable is refused: it could not be undone."""
+    import tensorflow as tf
+
+    def refuse(*_: Any, **__: Any) -> None:
+        raise RuntimeError("the optimizer creates variables while it updates")
+
+    def guarded(*arguments: Any) -> Any:
+        with tf.variable_creator_scope(refuse):
+            return function(*arguments)
+
+    with tf.variable_creator_scope(refuse):  # Code under `tf.init_scope` sees only this one.
+        return tf.function(guarded).get_concrete_function(*specs)
+
+
+def trace_update(
+    optimizer: Any, variables: Sequence[Any], change: Mapping[str, Any] | None = None
+) -> list[Op]:
+    """What one `apply_gradients` would do. A gradient's source is its variable's identity."""
+
+    def work() -> list[Op]:
+        import tensorflow as tf
+
+        twin = stand_in(optimizer)
+        vars(twin).update(change or {})
+        if "_distribution_strategy" in vars(twin):
+            vars(twin)["_distribution_strategy"] = tf.distribute.get_strategy()
+
+        def update(gradients: list[Any]) -> None:
+            twin.apply_gradients(list(zip(gradients, variables, strict=True)))
+
+        specs = [tf.TensorSpec(shape_of(variable), raw(variable).dtype) for variable in variables]
+        return flatten_function(trace(update, specs), [identity(v) for v in variables])
+
+    return isolated(work)

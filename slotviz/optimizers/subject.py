@@ -1,0 +1,234 @@
+"""A model with its optimizer: which tensors exist now, and how to read them."""
+
+import weakref
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from slotviz.errors import SlotvizError
+from slotviz.optimizers import meanings, tensors
+from slotviz.optimizers.holdings import Held, Holdings, Sorter
+from slotviz.optimizers.models import OPTIMIZER_LAYER, ModelVariable, as_source, model_variables
+from slotviz.optimizers.ownership import find_users
+from slotviz.optimizers.tensors import dtype_name, identity, is_a, is_real, is_variable, shape_of
+from slotviz.optimizers.tree import Node, tree_of
+from slotviz.state.catalog import VALUE, WEIGHT, Catalog, Key, OptimizerInfo, Quantity, Variable
+from slotviz.state.layout import Array, Axes, Tensor, layout_of
+from slotviz.state.paths import Namer, join, matches
+from slotviz.state.text import listing, type_name
+
+
+@dataclass(frozen=True, eq=False)
+class Inventory:
+    """A catalog, with the framework's variable behind each of its entries."""
+
+    catalog: Catalog
+    variables: dict[Key, Any]
+    optimizers: tuple[OptimizerInfo, ...] = ()
+    trained: tuple[Any, ...] = ()
+
+    @cached_property
+    def paths(self) -> dict[Hashable, str]:
+        """Each weight's path, by the label of the weight and of each of its replicas."""
+        return {
+            tensors.label(copy): path
+            for (path, name), variable in self.variables.items()
+            if name == WEIGHT
+            for copy in (variable, *tensors.replicas(variable))
+        }
+
+
+class Subject:
+    def __init__(self, model: Any, optimizer: Any = None, layers: Sequence[str] = ()) -> None:
+        source = as_source(model)
+        self._optimizer = optimizer
+        self._layers = layers
+        self._sorter = Sorter(self._find_users)
+        self._reference = weakref.ref(source) if is_a(source, "Model") else None
+        # A model that brings its own optimizer is not kept alive by being watched.
+        self._source = source if self._reference is None or not self.follows_model else None
+        self.lent_to: int | None = None  # The thread of a running JAX `fit`: only it may read.
+        self.tree()
+
+    @property
+    def model(self) -> Any:
+        return self._reference() if self._reference else self._source
+
+    @property
+    def follows_model(self) -> bool:
+        return self._optimizer is None
+
+    @property
+    def optimizer(self) -> Any:
+        own = self._optimizer
+        return getattr(self.model, "optimizer", None) if own is None else own
+
+    @property
+    def is_gone(self) -> bool:
+        return self._reference is not None and self._reference() is None
+
+    def release(self) -> None:
+        """Lets go of the user's objects."""
+        self._source = self._optimizer = self._reference = None
+        self._sorter = Sorter(self._find_users)
+
+    def same_pair(self, other: "Subject") -> bool:
+        mine, theirs = self.model, other.model
+        if isinstance(mine, list) and isinstance(theirs, list):
+            same_model = list(map(identity, mine)) == list(map(identity, theirs))
+        else:
+            same_model = mine is theirs
+        return same_model and self.optimizer is other.optimizer
+
+    def tree(self) -> Node | None:
+        optimizer = self.optimizer
+        return None if optimizer is None else tree_of(optimizer)
+
+    def require_optimizer(self) -> None:
+        if self.optimizer is None:
+            what = "list of variables" if isinstance(self.model, list) else type_name(self.model)
+            advice = "Compile it, or pass" if is_a(self.model, "Model") else "Pass"
+            raise SlotvizError(
+                f"This {what} has no optimizer. {advice} one as the second argument."
+            )
+
+    def require_matches(self) -> None:
+        paths = [entry.path for entry in self._model_variables()]
+        for pattern in self._layers if paths else ():
+            if not any(matches(path, [pattern]) for path in paths):
+                raise SlotvizError(
+                    f"layers={pattern!r} matches no variable. The paths are {listing(paths)}."
+                )
+
+    def inventory(self) -> Inventory:
+        self._wake()
+        entries, root = self._model_variables(), self.tree()
+        candidates = [entry.variable for entry in entries]
+        holdings = self._sorter.sort(root, candidates) if root else Holdings()
+        note = _why_no_slots(root, holdings, entries)
+        listed, variables = [], {}
+        for entry in entries:
+            if is_real(entry.variable) and (not self._layers or matches(entry.path, self._layers)):
+                slots = holdings.slots.get(identity(entry.variable), [])
+                pieces = [Held(WEIGHT, entry.variable, meanings.WEIGHT), *slots]
+                pieces = [piece for piece in pieces if is_real(piece.variable)]
+                variables.update({(entry.path, piece.name): piece.variable for piece in pieces})
+                why = "" if slots else _why_none_for(entry, root) or note
+                quantities = tuple(_quantity(piece, entry) for piece in pieces)
+                shared = tuple(entry.shared_with)
+                listed.append(
+                    Variable(
+                        entry.path, entry.layers, entry.name, quantities, entry.frozen, shared, why
+                    )
+                )
+        layer = Namer(*(entry.path.partition("/")[0] for entry in entries)).unique(OPTIMIZER_LAYER)
+        for piece in holdings.state:
+            if is_real(piece.variable):
+                quantity = _quantity(Held(VALUE, piece.variable, piece.meaning), None)
+                listed.append(Variable(join(layer, piece.name), (layer,), piece.name, (quantity,)))
+                variables[listed[-1].path, VALUE] = piece.variable
+        infos = tuple(map(self._describe, root.walk())) if root else ()
+        weights = [variable for (_, name), variable in variables.items() if name == WEIGHT]
+        catalog = Catalog(tuple(listed), _title(root), note)
+        return Inventory(catalog, variables, infos, _trained(root, weights))
+
+    def read(self, variables: Sequence[Any]) -> Iterator[Tensor]:
+        """Each variable's value in turn. Drop one before training goes on: it may be a view."""
+        self._wake()
+        return map(tensors.to_tensor, variables)
+
+    def copies(self, variables: Sequence[Any]) -> list[Array]:
+        self._wake()
+        return [np.array(tensors.to_array(variable)) for variable in variables]
+
+    def scalar(self, value: Any) -> float:
+        """A number, tensor or variable as a number, cheaply enough to do at every step."""
+        if is_variable(value) and not getattr(self.model, "_jax_state_synced", True):
+            lent = zip(self.model.optimizer.variables, self._jax_optimizer_state(), strict=False)
+            value = next((array for variable, array in lent if variable is value), value)
+        return tensors.to_array(value).item()
+
+    def _jax_optimizer_state(self) -> Sequence[Any]:
+        return (getattr(self.model, "_jax_state", None) or {}).get("optimizer_variables") or ()
+
+    def _wake(self) -> None:
+        """During `fit` on JAX the variables are empty until the model is asked to fill them."""
+        if self.lent_to is not None:
+            self.model.jax_state_sync()
+
+    def _model_variables(self) -> list[ModelVariable]:
+        return [] if self.model is None else model_variables(self.model)
+
+    def _find_users(self, optimizer: Any, variables: Sequence[Any], state: Sequence[Any]) -> Any:
+        return find_users(optimizer, variables, state)
+
+    def _describe(self, node: Node) -> OptimizerInfo:
+        values = node.adapter.hyperparameters()
+        if node.children:  # A wrapper's own rate is a dummy, or a copy of the inner one.
+            values.pop("learning_rate", None)
+        texts = tuple((name, self._setting_text(value)) for name, value in values.items())
+        name = node.adapter.class_name
+        return OptimizerInfo(f"{name} ({node.line})" if node.line else name, texts)
+
+    def _setting_text(self, value: Any) -> str:
+        if is_variable(value):
+            value = self.copies([value])[0]
+            value = str(value.shape) if value.ndim else value.item()
+        if isinstance(value, (bool, int, str)):
+            return str(value)
+        return f"{value:.6g}" if isinstance(value, (float, np.number)) else type(value).__name__
+
+
+def _quantity(piece: Held, entry: ModelVariable | None) -> Quantity:
+    shape = shape_of(piece.variable)
+    axes = entry.axes if entry and shape == shape_of(entry.variable) else Axes()
+    return Quantity(piece.name, layout_of(shape, axes), dtype_name(piece.variable), piece.meaning)
+
+
+def _trained(root: Node | None, weights: list[Any]) -> tuple[Any, ...]:
+    adapters = [node.adapter for node in root.walk()] if root else []
+    known = tuple(v for v in weights if any(adapter.trains(v) for adapter in adapters))
+    return known or tuple(variable for variable in weights if variable.trainable)
+
+
+def _title(node: Node | None) -> str:
+    if node is None:
+        return ""
+    inner = ", ".join(_title(child) for child in node.children)
+    return f"{node.adapter.class_name}({inner})" if inner else node.adapter.class_name
+
+
+def _why_no_slots(root: Node | None, holdings: Holdings, entries: list[ModelVariable]) -> str:
+    if not entries:
+        return "The model has no variables yet: it creates them when it first sees data."
+    if root is None:
+        return "The model has no optimizer yet. Slots appear after compile and the first step."
+    if any(identity(entry.variable) in holdings.slots for entry in entries):
+        return ""
+    if all(entry.frozen for entry in entries):
+        return "Every layer is frozen, and an optimizer keeps no slots for what it does not train."
+    adapter = root.leaves()[0].adapter
+    if not any(leaf.adapter.built for leaf in root.leaves()):
+        return adapter.unbuilt_note.format(name=adapter.class_name)
+    if holdings.slots:
+        return f"{adapter.class_name} was built for other variables than these."
+    if any(piece.meaning is meanings.UNOWNED for piece in holdings.state):
+        return "No state could be tied to a variable. All of it is listed under optimizer."
+    return adapter.stateless_note()
+
+
+def _why_none_for(entry: ModelVariable, root: Node | None) -> str:
+    built = [node.adapter for node in root.leaves() if node.adapter.built] if root else []
+    for adapter in built:
+        if adapter.trains(entry.variable):
+            return "" if adapter.overrides(adapter.update_rule) else adapter.stateless_note()
+    if entry.frozen:
+        return "This layer is frozen, and an optimizer keeps no slots for what it does not train."
+    if not entry.variable.trainable:
+        return "This variable is not trainable, so the optimizer keeps no slots for it."
+    if any(adapter.trained_count() for adapter in built):
+        return "The optimizer was not given this variable when it was built, so it has no slots."
+    return ""

@@ -1,0 +1,157 @@
+"""Recognising variables of any framework, and reading them without a copy."""
+
+import contextlib
+import functools
+import math
+import sys
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from slotviz.state.layout import Array, Tensor
+
+_FRAMEWORKS = ("keras", "tf_keras", "tensorflow")
+# A matrix this large is read in slices, in case TensorFlow would copy it whole.
+SLICED_FROM = 1 << 23
+_SLICE_ELEMENTS = 1 << 20
+
+
+def is_framework_class(kind: type) -> bool:
+    return str(kind.__module__).partition(".")[0] in _FRAMEWORKS
+
+
+@functools.lru_cache(maxsize=1024)
+def lineage(kind: type) -> frozenset[str]:
+    """The names of a class's framework bases. Several copies of Keras can be alive at once, and
+    `isinstance` would need each one imported."""
+    return frozenset(base.__name__ for base in kind.__mro__ if is_framework_class(base))
+
+
+def is_a(value: Any, *class_names: str) -> bool:
+    kind: Any = type(value)
+    return not lineage(kind).isdisjoint(class_names)
+
+
+def is_variable(value: object) -> bool:
+    return is_a(value, "Variable", "KerasVariable")
+
+
+def is_tf_variable(value: object) -> bool:
+    tf = sys.modules.get("tensorflow")
+    return tf is not None and isinstance(value, tf.Variable)
+
+
+def raw(variable: Any) -> Any:
+    """The `tf.Variable` that holds a variable's value. On other backends, the variable itself."""
+    if is_a(variable, "AutoCastVariable"):
+        return variable._variable
+    if is_tf_variable(variable):
+        return variable
+    stored = getattr(variable, "_value", None)  # `.value` would cast under mixed precision.
+    return stored if is_tf_variable(stored) else variable
+
+
+def identity(variable: Any) -> int:
+    return id(raw(variable))
+
+
+def label(variable: Any) -> Hashable:
+    """Like `identity`, but also equal for a `tf.function`'s stand-in for an argument."""
+    variable = raw(variable)
+    return ("variable", getattr(variable, "_unique_id", None) or id(variable))
+
+
+def replicas(variable: Any) -> tuple[Any, ...]:
+    """A distributed variable's local copies, or the variable alone."""
+    variable = raw(variable)
+    return tuple(variable.values) if is_a(variable, "DistributedVariable") else (variable,)
+
+
+def shape_of(variable: Any) -> tuple[int, ...]:
+    shape = variable.shape
+    if getattr(shape, "rank", 0) is None or any(size is None for size in shape):
+        shape = raw(variable).value().shape
+    return tuple(int(size) for size in shape)
+
+
+def dtype_name(variable: Any) -> str:
+    dtype = raw(variable).dtype
+    return dtype if isinstance(dtype, str) else str(dtype.base_dtype.name)
+
+
+def is_real(variable: Any) -> bool:
+    return dtype_name(variable).startswith(("float", "bfloat", "int", "uint", "bool"))
+
+
+def to_array(value: Any) -> Array:
+    """A variable's or tensor's value. It may be a view: do not keep it across an update."""
+    value = raw(value) if is_variable(value) else value
+    if is_tf_variable(value):
+        if is_a(value, "SyncOnReadVariable"):  # Its own read would start a collective.
+            copies = [np.asarray(copy.value()) for copy in value.values]
+            combine: Any = {"MEAN": np.mean, "SUM": np.sum}.get(value.aggregation.name)
+            return np.asarray(combine(copies, 0) if combine else copies[0])
+        return np.asarray(replicas(value)[0].value())
+    if is_variable(value):
+        if value._value is None:
+            raise LookupError(f"{value.path} is in use by the backend")
+        value = value._value
+    if type(value).__module__.startswith("torch"):
+        return np.asarray(sys.modules["keras"].ops.convert_to_numpy(value))
+    # JAX cannot reuse a buffer that NumPy still points into.
+    return np.array(value) if type(value).__module__.startswith("jax") else np.asarray(value)
+
+
+def to_tensor(variable: Any) -> Tensor:
+    """Like `to_array`, for a reader that goes through a large matrix band by band."""
+    shape = shape_of(variable)
+    if len(shape) == 2 and math.prod(shape) >= SLICED_FROM and is_tf_variable(raw(variable)):
+        with contextlib.suppress(sys.modules["tensorflow"].errors.OpError):  # A build without XLA.
+            return _SlicedMatrix(replicas(variable)[0], shape)
+    return to_array(variable)
+
+
+class _SlicedMatrix:
+    """Sparse training makes TensorFlow copy a variable at every read. Only XLA reads a part of
+    it without that copy, and without switching a dense variable to that mode."""
+
+    def __init__(self, variable: Any, shape: tuple[int, ...]) -> None:
+        self.shape = shape
+        self._variable = variable
+        self._count = min(shape[0], max(1, _SLICE_ELEMENTS // shape[1]))
+        self._start, self._held = 0, self._gather(np.arange(self._count))
+        self.dtype = self._held.dtype
+
+    def __getitem__(self, key: tuple[Any, Any]) -> Array:
+        rows, columns = key
+        if not isinstance(rows, slice):
+            return self._pick(rows, columns)
+        if rows.stop - rows.start > self._count:
+            starts = range(rows.start, rows.stop, self._count)
+            parts = [self[at : min(at + self._count, rows.stop), columns].copy() for at in starts]
+            return np.concatenate(parts)
+        if not self._start <= rows.start < rows.stop <= self._start + self._count:
+            self._start = min(rows.start, self.shape[0] - self._count)
+            self._held = self._gather(np.arange(self._start, self._start + self._count))
+        return self._held[rows.start - self._start : rows.stop - self._start, columns]
+
+    def _gather(self, rows: Array) -> Array:
+        return self._read(rows[:, None])
+
+    def _pick(self, rows: Array, columns: Array) -> Array:
+        return self._read(np.stack([rows, columns], axis=1))
+
+    def _read(self, indices: Array) -> Array:
+        variable = self._variable
+        return np.asarray(_compiled_gather()(variable.handle, variable.dtype, indices))
+
+
+@functools.cache
+def _compiled_gather() -> Callable[..., Any]:
+    import tensorflow as tf
+
+    def gather(handle: Any, dtype: Any, indices: Any) -> Any:
+        return tf.gather_nd(tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype), indices)
+
+    return tf.function(gather, jit_compile=True, autograph=False, reduce_retracing=True)

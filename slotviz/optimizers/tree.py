@@ -1,0 +1,77 @@
+"""An optimizer and the optimizers inside it, found by structure."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from slotviz.errors import SlotvizError
+from slotviz.optimizers.adapter import Adapter
+from slotviz.optimizers.attributes import held
+from slotviz.optimizers.keras3 import Keras3
+from slotviz.optimizers.tensors import is_a
+from slotviz.state.paths import Namer
+from slotviz.state.text import type_name
+
+ACCEPTED_OPTIMIZERS = "a Keras 3 optimizer, or a wrapper around one"
+
+
+@dataclass(eq=False)
+class Node:
+    """`line` names its learning rate. It is empty unless several optimizers work side by side."""
+
+    adapter: Adapter
+    depth: int
+    children: list["Node"] = field(default_factory=list)
+    line: str = ""
+
+    def walk(self) -> Iterator["Node"]:
+        """Wrappers before what they wrap."""
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    def leaves(self) -> list["Node"]:
+        return [node for node in self.walk() if not node.children]
+
+
+def adapter_class(value: object) -> type[Adapter] | None:
+    if is_a(value, "BaseOptimizer"):
+        return Keras3
+    return None
+
+
+def is_optimizer(value: object) -> bool:
+    return adapter_class(value) is not None
+
+
+def tree_of(optimizer: Any) -> Node:
+    seen = {id(optimizer)}
+
+    def grow(value: Any, depth: int) -> Node:
+        node = Node((adapter_class(value) or Adapter)(value), depth)
+        for _, inner in held(value, is_optimizer):
+            if id(inner) not in seen:
+                seen.add(id(inner))
+                node.children.append(grow(inner, depth + 1))
+        return node
+
+    known = is_optimizer(optimizer)
+    wraps = hasattr(type(optimizer), "apply_gradients") and hasattr(optimizer, "__dict__")
+    root = grow(optimizer, 0) if known or wraps else None
+    if root is None or not (known or root.children):
+        found = f"a {type_name(optimizer)}"
+        if isinstance(optimizer, type):
+            found = f"the class {optimizer.__name__}, rather than an instance,"
+        raise SlotvizError(
+            f"slotviz cannot read {found} as an optimizer. Pass {ACCEPTED_OPTIMIZERS}."
+        )
+    _name_lines(root, Namer(), "")
+    return root
+
+
+def _name_lines(node: Node, namer: Namer, line: str) -> None:
+    """A chain of wrappers shares one line; each branch of a fork gets its own."""
+    node.line = line
+    for child in node.children:
+        forked = len(node.children) > 1
+        _name_lines(child, namer, namer.unique(child.leaves()[0].adapter.name) if forked else line)

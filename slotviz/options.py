@@ -1,0 +1,48 @@
+"""Checking the options of `watch`, before anything is attached."""
+
+import re
+from collections.abc import Iterable
+from numbers import Integral, Real
+
+from slotviz.errors import SlotvizError
+
+_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+_LEAST_MEMORY = 10_000
+
+
+def memory_bytes(memory: object) -> int:
+    match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([kmgt]?)(i?)b?\s*", str(memory), re.IGNORECASE)
+    if match:
+        size = int(float(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2].lower()])
+        if size >= _LEAST_MEMORY:
+            return size
+    raise SlotvizError(
+        f'memory={memory!r} is not a size of 10kB or more. Give bytes, or a text such as "256MB".'
+    )
+
+
+def frame_interval(every: object) -> int | None:
+    if every is None:
+        return None
+    if isinstance(every, Integral) and not isinstance(every, bool) and int(every) >= 1:
+        return int(every)
+    raise SlotvizError(f"every={every!r} is not a number of steps. Give a whole number from 1 up.")
+
+
+def time_share(budget: object) -> float:
+    if isinstance(budget, Real) and not isinstance(budget, bool) and 0 < float(budget) <= 1:
+        return float(budget)
+    raise SlotvizError(
+        f"budget={budget!r} is not a share of training time. Give a number above 0 and at most 1: "
+        "0.01 is one per cent."
+    )
+
+
+def texts(option: str, value: object) -> tuple[str, ...]:
+    """One text or several."""
+    if value is None:
+        return ()
+    items = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+    if all(isinstance(item, str) for item in items):
+        return items
+    raise SlotvizError(f"{option}={value!r} is not text. Give a string or a list of strings.")

@@ -1,0 +1,1 @@
+"""The data behind each plot, plotly figures and exports."""

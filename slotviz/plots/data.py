@@ -1,0 +1,276 @@
+"""The numbers behind each plot. Figures, exports and the view are all drawn from these."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from slotviz.analysis.rate_changes import change_indices
+from slotviz.history.frames import Frame
+from slotviz.history.history import History
+from slotviz.history.series import LEARNING_RATE, LOSS, SOURCES, STEP_SIZE, Source, decimate
+from slotviz.state.catalog import WEIGHT, Key, Quantity
+from slotviz.state.layout import Array
+from slotviz.state.summary import MAX, MEAN, MIN, NONFINITE, SAMPLE_SIZE, STATS, Summary
+from slotviz.state.text import unknown
+from slotviz.state.tiles import Tile
+
+_MOST_CHANGES, _MOST_LINES_PER_NAME, _MOST_EPOCHS, _SPARK_POINTS = 200, 12, 200, 12
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One quantity of a variable at one step. `tile` may be a zoomed part of the summary's."""
+
+    quantity: Quantity
+    summary: Summary
+    tile: Tile
+
+    @property
+    def signed(self) -> bool:
+        return bool(self.quantity.meaning.signed or self.summary.stats[MIN] < 0)
+
+
+@dataclass(frozen=True)
+class Inspection:
+    variable: str
+    position: int
+    live: bool
+    panels: list[Panel]
+
+
+def inspect_frame(frame: Frame, path: str) -> Inspection:
+    variable = frame.catalog.by_path.get(path)
+    panels = []
+    for quantity in variable.quantities if variable else ():
+        summary = frame.summary((path, quantity.name))
+        panels.append(Panel(quantity, summary, summary.tile))
+    return Inspection(path, frame.position, False, panels)
+
+
+def default_quantity(history: History) -> str:
+    """The slot that most variables have; of equals the last, which is the second moment."""
+    names = [name for _, name in history.catalog.quantities if name not in (WEIGHT, "value")]
+    return max(reversed(dict.fromkeys(names)), key=names.count, default=WEIGHT)
+
+
+@dataclass(frozen=True)
+class Overview:
+    """A row per variable and a column per frame, until there are too many. Then a cell shows the
+    extreme of several, and `variables` and `positions` say where that extreme is."""
+
+    quantity: str
+    stat: str
+    paths: list[str]
+    row_starts: Array
+    column_positions: Array
+    values: Array
+    variables: Array
+    positions: Array
+    nonfinite: Array
+    pooled: bool
+    sparks: Array
+    unhealthy: Array
+
+
+def overview(
+    history: History, quantity: str, stat: str, text: str = "", rows: int = 64, columns: int = 120
+) -> Overview:
+    if stat not in STATS:
+        raise unknown("statistic", stat, STATS)
+    paths = [
+        p
+        for p, name in history.catalog.quantities
+        if name == quantity and text.lower() in p.lower()
+    ]
+    frames = history.frames.all[:]
+    table = np.full((len(paths), len(frames), 2), np.nan)
+    lookups: dict[int, tuple[Array, Array]] = {}
+    for column, frame in enumerate(frames):
+        if id(frame.catalog) not in lookups:
+            found = np.array([frame.catalog.rows.get((p, quantity), -1) for p in paths], np.int64)
+            lookups[id(frame.catalog)] = found >= 0, found[found >= 0, None]
+        has, where = lookups[id(frame.catalog)]
+        table[has, column] = frame.stats[where, [STATS.index(stat), NONFINITE]]
+    used = ~np.isnan(table[:, :, 1]).all(axis=0)
+    values, bad = table[:, used, 0], table[:, used, 1] > 0
+    positions = np.array([frame.position for frame in frames], np.int64)[used]
+
+    row_starts, column_starts = _starts(len(paths), rows), _starts(len(positions), columns)
+    # A cell points at its non-finite member if it has one, else at its most extreme.
+    rank = np.nan_to_num(-values if stat == "min" else np.abs(values), nan=-np.inf)
+    rank[bad] = np.inf
+    across = _argmax_groups(rank, column_starts)
+    down = _argmax_groups(np.take_along_axis(rank, across, 1).T, row_starts).T
+    frame_of = np.take_along_axis(across, down, 0)
+    return Overview(
+        quantity,
+        stat,
+        paths,
+        row_starts,
+        positions[column_starts],
+        values[down, frame_of],
+        down,
+        positions[frame_of],
+        bad[down, frame_of],
+        len(row_starts) < len(paths) or len(column_starts) < len(positions),
+        _sparks(values, rank),
+        bad[:, -1] if len(positions) else np.zeros(len(paths), bool),
+    )
+
+
+def _starts(count: int, most: int) -> Array:
+    return np.arange(0, count, max(1, math.ceil(count / most)))
+
+
+def _argmax_groups(rank: Array, starts: Array) -> Array:
+    """For each row, the column of the largest rank within each group of columns."""
+    if len(starts) in (0, rank.shape[1]):
+        return np.broadcast_to(starts, (len(rank), len(starts)))
+    size = math.ceil(rank.shape[1] / len(starts)) if len(starts) == 1 else int(starts[1])
+    padded = np.full((len(rank), len(starts) * size), -np.inf)
+    padded[:, : rank.shape[1]] = rank
+    return starts + padded.reshape(len(rank), len(starts), size).argmax(axis=2)
+
+
+def _sparks(values: Array, rank: Array) -> Array:
+    """Each variable's course in a few bars, from 1 (its lowest) to 255. No value gives 0."""
+    points = np.take_along_axis(
+        values, _argmax_groups(rank, _starts(rank.shape[1], _SPARK_POINTS)), 1
+    )
+    low = np.fmin.reduce(points, axis=1, initial=np.inf, keepdims=True)
+    high = np.fmax.reduce(points, axis=1, initial=-np.inf, keepdims=True)
+    with np.errstate(all="ignore"):
+        shares = np.nan_to_num((points - low) / (high - low))
+    return np.where(np.isnan(points), 0, 1 + 254 * shares).astype(np.uint8)
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """Where frames are merged, the range covers them all and the rest is from the last."""
+
+    variable: str
+    quantity: str
+    positions: Array
+    min: Array
+    max: Array
+    mean: Array
+    quantiles: Array
+    nonfinite: Array
+    sampled: bool
+
+
+def distribution(history: History, key: Key, columns: int = 240) -> Distribution:
+    frames = [frame for frame in history.frames.all if key in frame.catalog.rows]
+    starts = _starts(len(frames), columns)
+    stats = np.array([f.stats[f.catalog.rows[key]] for f in frames]).reshape(-1, len(STATS))
+    lasts = [frames[end - 1] for end in (*starts[1:], len(frames))] if frames else []
+    return Distribution(
+        *key,
+        np.array([frame.position for frame in lasts], np.int64),
+        np.fmin.reduceat(stats[:, MIN], starts),
+        np.fmax.reduceat(stats[:, MAX], starts),
+        np.array([frame.stats[frame.catalog.rows[key], MEAN] for frame in lasts]),
+        np.array([frame.quantiles[frame.catalog.rows[key]] for frame in lasts]).reshape(-1, 5).T,
+        np.maximum.reduceat(stats[:, NONFINITE], starts),
+        any(math.prod(f.catalog.quantities[key].layout.shape) > SAMPLE_SIZE for f in lasts[-1:]),
+    )
+
+
+@dataclass(frozen=True)
+class Changes:
+    """The largest changes in view, out of `total`."""
+
+    positions: Array
+    before: Array
+    after: Array
+    total: int
+
+
+@dataclass(frozen=True)
+class Line:
+    """Lines of one `row` share a plot. `sources` lists each source among the points shown."""
+
+    row: str
+    name: str
+    variable: str | None
+    sources: list[Source]
+    pooled: bool
+    positions: Array
+    values: Array
+    changes: Changes | None
+
+
+@dataclass(frozen=True)
+class Timeline:
+    start: int
+    end: int
+    lines: list[Line]
+    omitted: int
+    epochs_thinned: bool
+    epoch_positions: Array
+    epoch_numbers: Array
+    frames: Array
+
+
+def timeline(
+    history: History,
+    span: Sequence[float] | None = None,
+    variable: str | None = None,
+    points: int | None = 1500,
+) -> Timeline:
+    """With `points=None`, every value of every line."""
+    named = history.named_series()
+    first, last = span or (history.segments[0].start, history.position)
+    lines: list[Line] = []
+    for name, path in sorted(named, key=lambda key: (_row_order(key[0]), key[1] != variable)):
+        if points and sum(line.name == name for line in lines) >= _MOST_LINES_PER_NAME:
+            continue
+        buffer = named[name, path]
+        whole = buffer.points
+        start, stop = whole["position"].searchsorted([first, last])
+        inside = whole[max(0, start - 1) : stop + 1]  # One beyond each end, so that lines reach it.
+        shown = decimate(inside, points) if points else inside
+        used = np.flatnonzero(np.bincount(inside["source"]))
+        is_rate = path is None and _row_of(name) == LEARNING_RATE
+        lines.append(
+            Line(
+                LEARNING_RATE if is_rate else name,
+                name,
+                path,
+                [SOURCES[index] for index in used],
+                buffer.pooled or len(shown) < len(inside),
+                shown["position"],
+                shown["value"],
+                _changes(inside) if is_rate else None,
+            )
+        )
+    epochs = np.array([e for e in history.epochs[:] if first <= e[0] <= last], np.int64).reshape(
+        -1, 2
+    )
+    thinned, epochs = len(epochs) > _MOST_EPOCHS, epochs[_starts(len(epochs), _MOST_EPOCHS)]
+    frames = np.array([frame.position for frame in history.frames.all], np.int64)
+    start, omitted = history.segments[0].start, len(named) - len(lines)
+    return Timeline(
+        start, history.position, lines, omitted, thinned, epochs[:, 0], epochs[:, 1], frames
+    )
+
+
+def _row_of(name: str) -> str:
+    return name.replace(" (", "/").partition("/")[0]
+
+
+def _row_order(name: str) -> int:
+    order = {LEARNING_RATE: 0, LOSS: 1, STEP_SIZE: 3, "optimizer": 4}
+    return order.get(_row_of(name), 2)
+
+
+def _changes(points: Array) -> Changes:
+    values = points["value"]
+    indices = change_indices(values)
+    total = len(indices)
+    if total > _MOST_CHANGES:
+        sizes = np.nan_to_num(np.abs(values[indices] - values[indices - 1]), nan=np.inf)
+        indices = np.sort(indices[np.argsort(sizes)[-_MOST_CHANGES:]])
+    return Changes(points["position"][indices], values[indices - 1], values[indices], total)

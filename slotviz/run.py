@@ -1,0 +1,191 @@
+"""A run: one watched optimizer's frames and series."""
+
+import os
+from pathlib import Path
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from slotviz.errors import SlotvizError
+from slotviz.history.history import History
+from slotviz.history.series import LEARNING_RATE, Series
+from slotviz.loops.collector import Collector
+from slotviz.loops.fit import FitHooks
+from slotviz.notebook.shell import Outputs
+from slotviz.optimizers.tensors import is_a, is_variable, label
+from slotviz.plots import tables
+from slotviz.plotting import Plot
+from slotviz.series_view import SeriesView
+from slotviz.state.layout import Array
+from slotviz.state.text import counted, listing, type_name
+
+if TYPE_CHECKING:
+    import plotly.graph_objects as go
+
+
+class Run:
+    """What `slotviz.watch` returns. As a context manager, it detaches at the end.
+
+    Example:
+        >>> with slotviz.watch(model) as run:
+        ...     model.fit(x, y)
+        >>> run.learning_rate.values
+    """
+
+    def __init__(self, collector: Collector) -> None:
+        self._collector = collector
+        model = collector.subject.model
+        self._fit_hooks = FitHooks(collector) if is_a(model, "Model") else None
+        self._outputs = Outputs(collector, self._fit_hooks, owner=self)
+
+    @property
+    def name(self) -> str:
+        """The name in the view's header and in exported plots."""
+        return self._collector.history.name
+
+    @property
+    def series(self) -> SeriesView:
+        """Every series by name, each with `.steps`, `.values`, `.segments` and `.source`.
+
+        Example:
+            >>> run.series["loss"].values
+        """
+        return SeriesView(self._current, self._path_of)
+
+    @property
+    def learning_rate(self) -> Series:
+        """The learning rate of every update. Its `.source` says whether it is the applied one.
+
+        Example:
+            >>> run.learning_rate.values[run.learning_rate.steps == 3]
+        """
+        names = [name for name in self.series if isinstance(name, str)]
+        if LEARNING_RATE in names:
+            return self.series[LEARNING_RATE]
+        if lines := [name for name in names if name.startswith(f"{LEARNING_RATE}/")]:
+            raise SlotvizError(
+                f"This run has several optimizers, each with its own rate: {listing(lines)}. "
+                f"Pick one, as in run.series[{lines[0]!r}]."
+            )
+        none = np.zeros(0, np.int64)
+        return Series(LEARNING_RATE, none, np.zeros(0), none, "applied")
+
+    @property
+    def frames(self) -> list[int]:
+        """The steps that have a frame, in time order.
+
+        Example:
+            >>> run.figure("heatmap", "dense/kernel", step=run.frames[-1])
+        """
+        history = self._current()
+        positions = np.array([frame.position for frame in history.frames.all], np.int64)
+        return history.locate(positions)[0].tolist()
+
+    def stats(self, variable: Any, quantity: str) -> dict[str, Array]:
+        """Statistics at each frame in which the quantity exists.
+
+        The keys are `step`, `segment`, `min`, `max`, `mean` and `rms` (over finite elements),
+        and the counts `zeros` and `nonfinite`.
+
+        Example:
+            >>> run.stats("dense/kernel", "velocity")["rms"]
+        """
+        return tables.stats(self._current(), self._path_of(variable), quantity)
+
+    def figure(
+        self, kind: str, variable: Any = None, quantity: str | None = None, step: int | None = None
+    ) -> "go.Figure":
+        """A plotly figure: `"heatmap"`, `"timeline"`, `"overview"` or `"histogram"`.
+
+        With no `quantity`, the weight and all its slots stand side by side. With no `step`, the
+        values are the current ones.
+
+        Example:
+            >>> run.figure("heatmap", "dense/kernel", "momentum")
+        """
+        return self._plot(kind, variable, quantity, step).figure()
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        kind: str | None = None,
+        variable: Any = None,
+        quantity: str | None = None,
+        step: int | None = None,
+    ) -> Path:
+        """Writes a plot (`.png`, `.svg`, `.pdf`) or its numbers (`.csv`, `.npz`).
+
+        The other arguments are `figure`'s. `kind` defaults to the timeline, or to a heatmap if
+        a variable or quantity is given.
+
+        Example:
+            >>> run.export("learning-rate.csv")
+        """
+        kind = kind or ("timeline" if variable is None and quantity is None else "heatmap")
+        return self._plot(kind, variable, quantity, step).export(path)
+
+    def show(self) -> None:
+        """Shows the live view in a notebook. Elsewhere it prints a summary.
+
+        Example:
+            >>> slotviz.watch(model).show()
+        """
+        self._current()
+        if not self._outputs.show():
+            print(self)
+
+    def detach(self) -> None:
+        """Stops watching and removes every hook. The run's data stays readable.
+
+        Example:
+            >>> run.detach()
+        """
+        collector = self._collector
+        if self._current().status != "detached":
+            collector.rest()
+            if self._fit_hooks:
+                self._fit_hooks.close()
+            collector.close()
+            self._outputs.publish()
+
+    def __enter__(self) -> "Run":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        self.detach()
+
+    def __repr__(self) -> str:
+        history = self._current()
+        frames = counted(len(history.frames.all), "frame")
+        facts = [history.catalog.title, f"step {history.step:,}", frames, history.status]
+        notes = [history.catalog.note, *history.notices.values()]
+        heading = f"<slotviz run {history.name!r}: {', '.join(filter(None, facts))}>"
+        return "\n".join([heading, *filter(None, notes)])
+
+    def _ipython_display_(self) -> None:
+        if not self._outputs.claim_echo():  # `%slotviz` both shows the run and returns it.
+            self.show()
+
+    def _current(self) -> History:
+        if self._fit_hooks:
+            self._fit_hooks.end_abandoned_fit()
+        self._collector.catch_up()
+        return self._collector.history
+
+    def _path_of(self, variable: Any) -> str:
+        if isinstance(variable, str):
+            return variable
+        if not is_variable(variable):
+            raise SlotvizError(f"Expected a variable or its path, not a {type_name(variable)}.")
+        return self._collector.path_of(label(variable)) or f"<{variable.name}>"
+
+    def _plot(self, kind: str, variable: Any, quantity: str | None, step: int | None) -> Plot:
+        self._current()
+        path = None if variable is None else self._path_of(variable)
+        return Plot(self._collector, kind, path, quantity, step)

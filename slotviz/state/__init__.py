@@ -1,0 +1,1 @@
+"""Plain data and NumPy: nothing here knows a framework."""

@@ -1,0 +1,74 @@
+"""What is watched: variables, their quantities, and what each one means."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from slotviz.state.layout import Layout
+
+WEIGHT = "weight"
+# The one quantity of optimizer state that belongs to no variable.
+VALUE = "value"
+
+Key = tuple[str, str]  # A variable's path and a quantity.
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """`signed` is None where only the values can tell."""
+
+    text: str
+    formula: str = ""
+    signed: bool | None = None
+
+
+@dataclass(frozen=True)
+class Quantity:
+    name: str
+    layout: Layout
+    dtype: str
+    meaning: Meaning
+
+
+@dataclass(frozen=True)
+class Variable:
+    """`layers` are the names that enclose it, outermost first. `note` explains missing slots."""
+
+    path: str
+    layers: tuple[str, ...]
+    name: str
+    quantities: tuple[Quantity, ...]
+    frozen: bool = False
+    shared_with: tuple[str, ...] = ()
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class OptimizerInfo:
+    name: str
+    hyperparameters: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """`title` names the optimizer. `note` says why no slot exists at all."""
+
+    variables: tuple[Variable, ...] = ()
+    title: str = ""
+    note: str = ""
+
+    @cached_property
+    def by_path(self) -> dict[str, Variable]:
+        return {variable.path: variable for variable in self.variables}
+
+    @cached_property
+    def quantities(self) -> dict[Key, Quantity]:
+        return {(v.path, q.name): q for v in self.variables for q in v.quantities}
+
+    @cached_property
+    def rows(self) -> dict[Key, int]:
+        """Each tensor's row in a frame's tables."""
+        return {key: row for row, key in enumerate(self.quantities)}
+
+    @cached_property
+    def quantity_names(self) -> list[str]:
+        return list(dict.fromkeys(name for _, name in self.quantities))

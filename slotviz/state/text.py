@@ -1,0 +1,31 @@
+"""Small pieces of wording that messages and reprs share."""
+
+import difflib
+from collections.abc import Iterable
+
+from slotviz.errors import UnknownNameError
+
+
+def listing(names: Iterable[object], limit: int = 8) -> str:
+    """`'a', 'b' and 3 more`, or `none`."""
+    quoted = [repr(name) for name in names]
+    more = f" and {len(quoted) - limit} more" if len(quoted) > limit else ""
+    return ", ".join(quoted[:limit]) + more if quoted else "none"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def type_name(value: object) -> str:
+    kind = type(value)
+    return kind.__name__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__name__}"
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> UnknownNameError:
+    """The error for a failed look-up, with the nearest names first."""
+    names = list(known)
+    near = difflib.get_close_matches(str(name), names)
+    choices = listing([*near, *(other for other in names if other not in near)])
+    advice = f"Choose from {choices}." if names else "There is none yet."
+    return UnknownNameError(f"No {what} {name!r}. {advice}")

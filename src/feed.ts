@@ -1,0 +1,75 @@
+/** Keeping one plot's data current, at a pace that both browser and kernel can bear. */
+
+import { computed, type ReadonlySignal, signal } from "@preact/signals-core";
+import { type Client, fromCopy } from "./client";
+import type { Kind, Requests, Results } from "./protocol";
+import type { Scope } from "./scope";
+
+const MOST_IN_FLIGHT = 3;
+// How long a click may go unanswered before the saved copy stands in.
+const PATIENCE = 400;
+
+/**
+ * A changed request, which is the user's doing, is sent at once. A changed `revision`, which is
+ * training's, waits for the last answer and for the rest that the kernel asked for. So a slow or
+ * hidden browser asks less often, and nothing queues up.
+ */
+export function feed<K extends Kind>(
+  scope: Scope,
+  client: Client,
+  kind: K,
+  request: () => Requests[K] | null,
+  revision: () => unknown,
+): ReadonlySignal<Results[K] | null> {
+  const result = signal<Results[K] | null>(null);
+  const wanted = computed(() => JSON.stringify([request(), client.usesCopy.value]));
+  const version = computed(() =>
+    client.usesCopy.value ? client.copy.value : JSON.stringify(revision()),
+  );
+  let asked: { wanted?: string; version?: unknown } = {};
+  let inFlight = 0;
+  let sent = 0;
+  let shown = 0;
+  let resting = false;
+
+  const consider = () => {
+    const changed = asked.wanted !== wanted.peek();
+    const outdated = asked.version !== version.peek() && scope.visible.peek();
+    if (changed ? inFlight < MOST_IN_FLIGHT : outdated && !inFlight && !resting) void ask(changed);
+  };
+
+  const ask = async (changed: boolean) => {
+    asked = { wanted: wanted.peek(), version: version.peek() };
+    const [question] = JSON.parse(wanted.peek()) as [Requests[K] | null];
+    const turn = ++sent;
+    if (question === null) {
+      shown = turn;
+      result.value = null;
+      return;
+    }
+    const standIn = scope.timeout(PATIENCE, () => {
+      const copy = client.copy.peek();
+      const current = copy.state.revisions.frames === client.state.peek().revisions.frames;
+      if (changed && current && turn === sent) result.value = fromCopy(copy, kind, question);
+    });
+    inFlight++;
+    const answer = await client.request(kind, question);
+    inFlight--;
+    standIn();
+    if (turn > shown && (answer.result || client.usesCopy.peek())) {
+      shown = turn;
+      result.value = answer.result;
+    }
+    if (!resting) {
+      resting = true;
+      scope.timeout(client.state.peek().status === "training" ? answer.rest : 0, () => {
+        resting = false;
+        consider();
+      });
+    }
+    consider();
+  };
+
+  scope.watch(() => [wanted.value, version.value, scope.visible.value], consider);
+  return result;
+}

@@ -1,0 +1,295 @@
+import type { Annotations, Data, Shape } from "plotly.js";
+import type { Rows } from "../csv";
+import { at, locate, nearest, number, plain, stepLabel, stepTicks } from "../format";
+import type { Line, Segment, Timeline } from "../protocol";
+import { lineColour } from "../scales";
+import {
+  axis,
+  base,
+  type Figure,
+  finiteRange,
+  type Look,
+  nonFiniteMarks,
+  verticalLine,
+} from "./common";
+import { valueAxis } from "./value-axis";
+
+export const TIMELINE_MARGIN = { l: 56, r: 16, t: 0, b: 22 };
+const TITLE_HEIGHT = 18;
+const TITLES = new Map([
+  ["learning_rate", "learning rate"],
+  ["step_size", "step size"],
+]);
+const LOSS_SOURCES = new Map([
+  ["applied", "each update's own"],
+  ["mean", "running mean over the epoch"],
+]);
+export const rowTitle = (row: string) => TITLES.get(row) ?? row;
+
+export interface TimelineChoices {
+  rows: string[];
+  span: [number, number] | null;
+  log: boolean;
+  position: number | null;
+  variable: string | null;
+}
+
+export function timelineFigure(
+  look: Look,
+  timeline: Timeline,
+  segments: Segment[],
+  chosen: TimelineChoices,
+): Figure {
+  const range = chosen.span ?? [timeline.start, Math.max(timeline.end, timeline.start + 1)];
+  const heights = chosen.rows.map(
+    (row) => (row === "learning_rate" ? 92 : 66) * (look.forFile ? 2 : 1),
+  );
+  const total = heights.reduce((sum, height) => sum + height, 0);
+  const figure: Figure = {
+    data: [],
+    layout: {
+      ...base(look),
+      height: total + TIMELINE_MARGIN.b,
+      margin: TIMELINE_MARGIN,
+      xaxis: axis(look, look.forFile ? "step" : "", {
+        range,
+        showgrid: false,
+        ticklen: 4,
+        tickcolor: "rgba(0,0,0,0)",
+        anchor: "free",
+        position: 0,
+        ...stepTicks(segments, range, look.width / 90),
+      }),
+      shapes: markers(look, timeline, segments, chosen.position),
+    },
+  };
+  const annotations: Partial<Annotations>[] = [];
+  let top = total;
+  chosen.rows.forEach((row, index) => {
+    const lines = timeline.lines.filter((line) => line.row === row);
+    const [height, id] = [at(heights, index), index ? `${index + 1}` : ""];
+    const values = lines.map((line) => line.values);
+    const positive = chosen.log ? finiteRange(values, true) : null;
+    const extent = positive ?? finiteRange(values) ?? [0, 1];
+    const domain = [(top - height + 2) / total, (top - TITLE_HEIGHT) / total];
+    const title = look.forFile ? plain(rowTitle(row)) : "";
+    Object.assign(figure.layout, {
+      [`yaxis${id}`]: axis(look, title, {
+        domain,
+        ...valueAxis(extent, positive !== null, height / 30),
+      }),
+    });
+    lines.forEach((line, turn) => {
+      const faint = line.variable !== null && line.variable !== chosen.variable && !look.forFile;
+      const colour = faint
+        ? look.colours.zero
+        : lineColour(lines.length > 1 ? turn : index, look.colours);
+      figure.data[faint ? "unshift" : "push"](...traces(line, colour, `y${id}`, extent[1]));
+    });
+    const text = caption(look, row, lines, chosen.variable);
+    annotations.push({
+      text,
+      xref: "paper",
+      yref: "paper",
+      x: 0,
+      y: at(domain, 1),
+      xanchor: "left",
+      yanchor: "bottom",
+      showarrow: false,
+    });
+    if (lines.length === 1 && lines[0])
+      annotations.push(...changeLabels(look, lines[0], segments, range, extent, positive !== null));
+    top -= height;
+  });
+  figure.layout.annotations = annotations;
+  return figure;
+}
+
+function traces(line: Line, color: string, yaxis: string, top: number): Data[] {
+  const { positions: x, values: y, changes } = line;
+  const mode = x.length > 1 && line.row !== "step_size" ? "lines" : "lines+markers";
+  const shape = changes ? "hv" : "linear";
+  const name = plain(line.variable ?? line.name);
+  const data: Data[] = [
+    {
+      type: "scatter",
+      mode,
+      name,
+      x,
+      y,
+      yaxis,
+      line: { color, shape, width: changes ? 2 : 1.2 },
+      marker: { size: 3 },
+    },
+  ];
+  if (changes?.positions.length) {
+    const marker = { symbol: "diamond", size: 8, color };
+    data.push({
+      type: "scatter",
+      mode: "markers",
+      name: "changes",
+      x: changes.positions,
+      y: changes.after,
+      yaxis,
+      marker,
+    });
+  }
+  return [
+    ...data,
+    ...nonFiniteMarks(
+      Array.from(x).filter((_, index) => !Number.isFinite(y[index])),
+      top,
+      yaxis,
+    ),
+  ];
+}
+
+function caption(look: Look, row: string, lines: Line[], variable: string | null): string {
+  const sources = new Set(lines.flatMap((line) => line.sources));
+  const notes =
+    row === "step_size"
+      ? [`measured rms of ${sources.has("mean") ? "the mean" : "one"} update, sampled`]
+      : [...sources].map((source) =>
+          row === "loss" ? (LOSS_SOURCES.get(source) ?? source) : source,
+        );
+  if (lines.some((line) => line.pooled)) notes.push("pooled by extremes");
+  const changes = lines[0]?.changes;
+  if (changes && changes.total > changes.positions.length) {
+    notes.push(`largest ${changes.positions.length} of ${changes.total} changes marked`);
+  }
+  const keys = lines.flatMap((line, turn) => {
+    const hidden =
+      line.variable === null ? lines.length === 1 : line.variable !== variable && !look.forFile;
+    const name = plain(line.variable ?? line.name.replace(`${row}/`, ""));
+    return hidden ? [] : [`<span style="color:${lineColour(turn, look.colours)}">━ ${name}</span>`];
+  });
+  const title = `<span style="color:${look.colours.text}"><b>${plain(rowTitle(row))}</b></span>`;
+  return [title, ...notes, ...keys].join(" · ");
+}
+
+/** Each change in words beside its mark, where there is room. Hovering tells the rest. */
+function changeLabels(
+  look: Look,
+  { changes }: Line,
+  segments: Segment[],
+  [from, to]: [number, number],
+  [low, high]: [number, number],
+  log: boolean,
+) {
+  const width = look.width - TIMELINE_MARGIN.l - TIMELINE_MARGIN.r;
+  const pixel = (position: number) => (width * (position - from)) / (to - from);
+  const labels: Partial<Annotations>[] = [];
+  let taken = 0;
+  changes?.positions.forEach((position, index) => {
+    const [before, after] = [at(changes.before, index), at(changes.after, index)];
+    const text = `${stepLabel(segments, position)}: ${number(before)} → ${number(after)}`;
+    const length = text.length * (look.forFile ? 6.2 : 5.2) + 12;
+    const next = changes.positions[index + 1];
+    const fitsRight =
+      pixel(position) + length <
+      Math.min(width, next === undefined ? width : pixel(next) + length / 3);
+    const fitsLeft = next === undefined && pixel(position) - length > taken;
+    if (pixel(position) < taken || pixel(position) > width || !(fitsRight || fitsLeft)) return;
+    const scaled = (value: number) => (log ? Math.log10(value) : value);
+    const anchor = fitsRight ? after : before;
+    if (!Number.isFinite(scaled(anchor))) return;
+    const above = scaled(anchor) < (scaled(low) + 2 * scaled(high)) / 3;
+    labels.push({
+      text,
+      x: position,
+      y: scaled(anchor),
+      xanchor: fitsRight ? "left" : "right",
+      yanchor: above ? "bottom" : "top",
+      xshift: fitsRight ? 4 : -4,
+      showarrow: false,
+      font: { color: look.colours.text },
+    });
+    taken = pixel(position) + (fitsRight ? length : 0);
+  });
+  return labels;
+}
+
+function markers(look: Look, timeline: Timeline, segments: Segment[], position: number | null) {
+  const { muted, text } = look.colours;
+  const every = Math.ceil(timeline.epochPositions.length / (look.width / 12));
+  const epochs = timeline.epochPositions.filter((_, index) => index % every === 0);
+  const ticks = Array.from(
+    epochs,
+    (x): Partial<Shape> => ({
+      ...verticalLine(x, muted),
+      ysizemode: "pixel",
+      yanchor: 0,
+      y0: -1,
+      y1: 3,
+    }),
+  );
+  const breaks = segments.slice(1).map(({ start }) => verticalLine(start - 0.5, muted, "dash"));
+  return [...ticks, ...breaks, ...(position === null ? [] : [verticalLine(position, text)])];
+}
+
+/** `reach` is how far from the pointer, in steps, a change is still the thing pointed at. */
+export function describeMoment(
+  timeline: Timeline,
+  segments: Segment[],
+  chosen: TimelineChoices,
+  x: number,
+  reach: number,
+): string {
+  const lines = timeline.lines.filter(
+    (line) =>
+      chosen.rows.includes(line.row) && (line.variable ?? chosen.variable) === chosen.variable,
+  );
+  const near = (positions: Line["positions"], to: number) => {
+    const index = nearest(positions, to);
+    return Math.abs(at(positions, index) - to) <= Math.max(reach, 0.5) ? index : -1;
+  };
+  const marks = lines.flatMap(({ changes }) =>
+    changes && near(changes.positions, x) >= 0
+      ? [at(changes.positions, near(changes.positions, x))]
+      : [],
+  );
+  const grid = lines[0]?.positions;
+  const position = marks[0] ?? (grid?.length ? at(grid, nearest(grid, x)) : Math.round(x));
+  const epoch = timeline.epochPositions.findLastIndex((start) => start <= position);
+  const words = [
+    stepLabel(segments, position) +
+      (epoch < 0 || timeline.epochsThinned
+        ? ""
+        : `, epoch ${at(timeline.epochNumbers, epoch) + 1}`),
+  ];
+  for (const line of lines) {
+    const change = line.changes?.positions.indexOf(position) ?? -1;
+    const index = near(line.positions, position);
+    const label = rowTitle(line.name);
+    if (change >= 0) {
+      words.push(
+        `${label}: ${number(at(line.changes?.before, change), 6)} → ${number(at(line.changes?.after, change), 6)}`,
+      );
+    } else if (index >= 0) {
+      const place = at(line.positions, index);
+      words.push(
+        `${label}: ${number(at(line.values, index), 6)}${place === position ? "" : ` (${stepLabel(segments, place)})`}`,
+      );
+    }
+  }
+  const segment = segments.slice(1).find(({ start }) => Math.abs(start - x) <= reach + 1);
+  return [...words, ...(segment ? [`New segment: ${segment.reason}`] : [])].join("\n");
+}
+
+export function timelineRows(timeline: Timeline, segments: Segment[]): Rows {
+  const body = timeline.lines.flatMap((line) =>
+    Array.from(line.positions, (position, index) => {
+      const { step, segment } = locate(segments, position);
+      return [
+        line.name,
+        line.variable ?? "",
+        line.sources.join(" and "),
+        line.pooled,
+        segment,
+        step,
+        at(line.values, index),
+      ];
+    }),
+  );
+  return [["series", "variable", "source", "pooled", "segment", "step", "value"], ...body];
+}

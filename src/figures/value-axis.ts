@@ -1,0 +1,31 @@
+import type { LayoutAxis } from "plotly.js";
+import { number } from "../format";
+
+/** A padded range with a few short labels. Plotly's own crowd a plot this low. */
+export function valueAxis(
+  [low, high]: [number, number],
+  log: boolean,
+  most: number,
+): Partial<LayoutAxis> {
+  const [from, to] = log ? [Math.log10(low), Math.log10(high)] : [low, high];
+  const pad = (to - from) * 0.08 || Math.abs(to) * 0.1 || 1;
+  const [start, end] = [from - pad, to + pad];
+  const inDecades = log && end - start >= 2;
+  const [first, last] = log && !inDecades ? [10 ** start, 10 ** end] : [start, end];
+  const rough = Math.max((last - first) / Math.max(3, most), inDecades ? 1 : 0);
+  const power = 10 ** Math.floor(Math.log10(rough));
+  const gap =
+    power *
+    ((inDecades ? [1, 2, 3, 4, 5] : [1, 2, 4, 5]).find((factor) => power * factor >= rough) ?? 10);
+  const ticks = Array.from({ length: 20 }, (_, index) => (Math.ceil(first / gap) + index) * gap);
+  const tickvals = ticks
+    .filter((tick) => tick <= last)
+    .map((tick) => (inDecades ? 10 ** tick : tick));
+  return {
+    type: log ? "log" : "linear",
+    range: [start, end],
+    fixedrange: true,
+    tickvals,
+    ticktext: tickvals.map((tick) => number(tick, 6)),
+  };
+}

@@ -1,0 +1,158 @@
+/** What the user has chosen, and the data that follows from it. New data never writes a choice. */
+
+import { computed, signal } from "@preact/signals-core";
+import type { Client } from "./client";
+import { feed } from "./feed";
+import { at, nearest } from "./format";
+import type { Box, Segment, Stat } from "./protocol";
+import type { Scale } from "./scales";
+import type { Scope } from "./scope";
+
+export class Choices {
+  readonly variable = signal<string | null>(null);
+  /** Null follows training. */
+  readonly position = signal<number | null>(null);
+  readonly quantity = signal<string | null>(null);
+  readonly stat = signal<Stat>("rms");
+  readonly filter = signal("");
+  readonly expanded = signal<ReadonlyMap<string, boolean>>(new Map());
+  /** By `zoomKey`: heatmaps of one shape zoom together. */
+  readonly zooms = signal<ReadonlyMap<string, Box>>(new Map());
+  readonly span = signal<[number, number] | null>(null);
+  readonly locked = signal(false);
+  readonly lockedScales = new Map<string, Scale>();
+  readonly rows = signal<ReadonlyMap<string, boolean>>(new Map());
+  readonly logTimeline = signal(false);
+  /** The plot that Export acts on. Null means the chosen quantity's heatmap. */
+  readonly plot = signal<"overview" | "distribution" | "timeline" | null>(null);
+}
+
+export const zoomKey = (variable: string, shape: number[]) => JSON.stringify([variable, shape]);
+
+export function withEntry<V>(map: ReadonlyMap<string, V>, key: string, value: V | null) {
+  const changed = new Map(map);
+  if (value === null) changed.delete(key);
+  else changed.set(key, value);
+  return changed;
+}
+
+export type Model = ReturnType<typeof createModel>;
+
+export function createModel(scope: Scope, client: Client, choices: Choices) {
+  const state = client.state;
+  const revisions = () => state.value.revisions;
+  const fetched = feed(
+    scope,
+    client,
+    "catalog",
+    () => ({}),
+    () => revisions().catalog,
+  );
+  const catalog = computed(() => fetched.value ?? client.copy.value.catalog);
+
+  const variable = computed(() => {
+    const all = catalog.value.variables;
+    const chosen = all.find((each) => each.path === choices.variable.value);
+    return chosen ?? all.find((each) => each.quantities.length > 1) ?? all[0] ?? null;
+  });
+  const path = computed(() => variable.value?.path ?? null);
+  const quantity = computed(() => {
+    const chosen = choices.quantity.value;
+    return chosen && catalog.value.quantities.includes(chosen)
+      ? chosen
+      : catalog.value.defaultQuantity;
+  });
+  /** The chosen quantity, or the weight where this variable lacks it. */
+  const ownQuantity = computed(() => {
+    const own = variable.value?.quantities ?? [];
+    return own.includes(quantity.value) ? quantity.value : (own[0] ?? null);
+  });
+
+  const isLive = computed(
+    () =>
+      choices.position.value === null &&
+      !client.usesCopy.value &&
+      state.value.status !== "detached",
+  );
+  const held = feed(
+    scope,
+    client,
+    "inspection",
+    () => (path.value === null ? null : { variable: path.value, position: choices.position.value }),
+    () => (isLive.value ? null : revisions().frames),
+  );
+  const windows = signal<[string, Box][]>([]);
+  const live = feed(
+    scope,
+    client,
+    "inspection",
+    () =>
+      isLive.value && path.value !== null
+        ? { variable: path.value, live: true, windows: windows.value }
+        : null,
+    () => [state.value.position, revisions()],
+  );
+  // A frame is answered at once, and the live values only between two steps.
+  const inspection = computed(() =>
+    live.value?.variable === path.value ? live.value : held.value,
+  );
+  scope.effect(() => {
+    const shown = inspection.value;
+    const zoomed = (shown?.panels ?? []).flatMap(({ name, layout }): [string, Box][] => {
+      const box = shown && choices.zooms.value.get(zoomKey(shown.variable, layout.shape));
+      return box ? [[name, box]] : [];
+    });
+    if (JSON.stringify(zoomed) !== JSON.stringify(windows.peek())) windows.value = zoomed;
+  });
+
+  const timeline = feed(
+    scope,
+    client,
+    "timeline",
+    () => ({ span: choices.span.value, variable: path.value }),
+    () => [revisions().series, revisions().frames],
+  );
+  // Every state message brings a new array, which should not redraw every plot.
+  const segmentsText = computed(() => JSON.stringify(state.value.segments));
+
+  return {
+    /** Selects the frame nearest to a position, or with null follows training. */
+    goTo(position: number | null) {
+      const frames = timeline.value?.frames;
+      const fixed = position === null || !frames?.length || client.usesCopy.value;
+      choices.position.value = fixed ? null : at(frames, nearest(frames, position));
+    },
+    segments: computed(() => JSON.parse(segmentsText.value) as Segment[]),
+    timeline,
+    client,
+    choices,
+    state,
+    catalog,
+    variable,
+    quantity,
+    ownQuantity,
+    inspection,
+    dark: signal(false),
+    overview: feed(
+      scope,
+      client,
+      "overview",
+      () => ({
+        quantity: quantity.value,
+        stat: choices.stat.value,
+        filter: choices.filter.value.trim(),
+      }),
+      () => [revisions().frames, revisions().catalog],
+    ),
+    distribution: feed(
+      scope,
+      client,
+      "distribution",
+      () =>
+        path.value === null || ownQuantity.value === null
+          ? null
+          : { variable: path.value, quantity: ownQuantity.value },
+      () => revisions().frames,
+    ),
+  };
+}

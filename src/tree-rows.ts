@@ -1,0 +1,57 @@
+/** The rows of the layer tree that are in view, given what is folded and filtered. */
+
+import type { Variable } from "./protocol";
+
+export interface Row {
+  /** A layer's key ends in a slash, so it never equals a variable's path. */
+  key: string;
+  name: string;
+  depth: number;
+  parent: string | null;
+  /** The variable itself, or all those inside the layer. */
+  variables: Variable[];
+  /** Null for a variable. */
+  open: boolean | null;
+}
+
+// A tree with more variables than this starts folded.
+const SMALL = 16;
+
+export function treeRows(
+  variables: Variable[],
+  filter: string,
+  expanded: ReadonlyMap<string, boolean>,
+  selected: Variable | null,
+): Row[] {
+  const text = filter.trim().toLowerCase();
+  const children = new Map<string | null, Row[]>([[null, []]]);
+  const layers = new Map<string, Row>();
+  for (const variable of variables) {
+    if (!variable.path.toLowerCase().includes(text)) continue;
+    let parent: string | null = null;
+    for (const [depth, name] of variable.layers.entries()) {
+      const key: string = `${parent ?? ""}${name}/`;
+      if (!layers.has(key)) {
+        const byDefault = variables.length <= SMALL || Boolean(selected?.path.startsWith(key));
+        const open = text !== "" || (expanded.get(key) ?? byDefault);
+        const row = { key, name, depth, parent, variables: [], open };
+        layers.set(key, row);
+        children.set(key, []).get(parent)?.push(row);
+      }
+      layers.get(key)?.variables.push(variable);
+      parent = key;
+    }
+    const { path: key, name } = variable;
+    children.get(parent)?.push({
+      key,
+      name,
+      depth: variable.layers.length,
+      parent,
+      variables: [variable],
+      open: null,
+    });
+  }
+  const visible = (key: string | null): Row[] =>
+    (children.get(key) ?? []).flatMap((row) => (row.open ? [row, ...visible(row.key)] : [row]));
+  return visible(null);
+}

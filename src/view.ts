@@ -1,0 +1,110 @@
+/** The whole view. Every host mounts this, and nothing below it knows about Jupyter. */
+
+import { Client, type Transport } from "./client";
+import { locate } from "./format";
+import type { Output } from "./protocol";
+import { Scope } from "./scope";
+import { Choices, createModel, type Model } from "./state";
+import css from "./style.css";
+import { el } from "./views/dom";
+import { exportMenu, type Format } from "./views/exports";
+import { inspector } from "./views/inspector";
+import { overview } from "./views/overview";
+import { timeline } from "./views/timeline";
+import { notices, toolbar } from "./views/toolbar";
+import { tree } from "./views/tree";
+
+export interface View {
+  /** Takes a newer saved copy of the same run. */
+  update(output: Output): void;
+  save(format: Format): void;
+  goLive(): void;
+  dispose(): void;
+}
+
+export { Choices };
+
+/** `choices` lets a host that must mount anew keep the user's selection. */
+export function mount(
+  host: HTMLElement,
+  output: Output,
+  transport: Transport | null,
+  choices = new Choices(),
+): View {
+  const client = new Client(output, transport);
+  const scope = new Scope();
+  const model = createModel(scope, client, choices);
+  const parts = {
+    overview: overview(scope, model),
+    inspector: inspector(scope, model),
+    timeline: timeline(scope, model),
+  };
+  const plots = {
+    overview: parts.overview.exportable,
+    distribution: parts.inspector.distribution,
+    timeline: parts.timeline.exportable,
+  };
+  const menu = exportMenu(scope, model, () =>
+    (choices.plot.value ? plots[choices.plot.value] : parts.inspector.exportable)(),
+  );
+  const root = el(
+    "div",
+    "slotviz",
+    // Keeps the notebook's one-letter shortcuts, such as "d d", away from the view's keys.
+    { "data-lm-suppress-shortcuts": "true" },
+    el("style", "", {}, css),
+    toolbar(scope, model, menu.element),
+    notices(scope, model),
+    el(
+      "div",
+      "sv-body",
+      {},
+      tree(scope, model),
+      el("div", "sv-main", {}, parts.overview.element, parts.inspector.element),
+    ),
+    parts.timeline.element,
+  );
+  scope.effect(() => {
+    const { segments, position } = model.state.value;
+    root.dataset.step = String(locate(segments, choices.position.value ?? position).step);
+  });
+  followPage(scope, model, root);
+  host.append(root);
+  return {
+    update: (newer) => client.update(newer),
+    save: menu.save,
+    goLive: () => model.goTo(null),
+    dispose() {
+      scope.dispose();
+      client.dispose();
+      root.remove();
+    },
+  };
+}
+
+/** The page's theme, and whether the view can be seen. */
+function followPage(scope: Scope, model: Model, root: HTMLElement): void {
+  const readTheme = () => {
+    const { dataset, classList } = document.body;
+    model.dark.value = dataset.jpThemeLight === "false" || classList.contains("vscode-dark");
+    root.classList.toggle("sv-dark", model.dark.value);
+  };
+  const themes = new MutationObserver(readTheme);
+  themes.observe(document.body, { attributes: true });
+  readTheme();
+
+  let onScreen = true;
+  const readVisibility = () => {
+    scope.visible.value = onScreen && !document.hidden;
+  };
+  const screen = new IntersectionObserver((entries) => {
+    onScreen = entries.at(-1)?.isIntersecting ?? true;
+    readVisibility();
+  });
+  screen.observe(root);
+  scope.listen(document, "visibilitychange", readVisibility);
+  scope.onDispose(() => {
+    themes.disconnect();
+    screen.disconnect();
+  });
+}

@@ -1,0 +1,201 @@
+/** One quantity of the selected variable: its heatmap, statistics and meaning. */
+
+import { batch, computed, type ReadonlySignal } from "@preact/signals-core";
+import { boxAround, cellAt, describe, extremes, wholeBox } from "../cells";
+import { distributionFigure, distributionRows } from "../figures/distribution";
+import { heatmapFigure, heatmapRows } from "../figures/heatmap";
+import { clamp, exact, locate, number, stepLabel, whole } from "../format";
+import type { Box, Inspection, Panel } from "../protocol";
+import { palette, scaleOf } from "../scales";
+import type { Scope } from "../scope";
+import { type Model, withEntry, zoomKey } from "../state";
+import { drawColourBar } from "./colour-bar";
+import { describeFrame } from "./distribution";
+import { el, onKeys, setText } from "./dom";
+import type { Exportable } from "./exports";
+import { Plot, type Range } from "./plot";
+
+export interface Shown {
+  inspection: Inspection;
+  panel: Panel;
+}
+
+const plotHeight = (width: number) => (width > 280 ? 230 : 168);
+
+export function card(scope: Scope, model: Model, shown: ReadonlySignal<Shown>) {
+  const { choices, segments } = model;
+  const panel = computed(() => shown.value.panel);
+  const key = computed(() => zoomKey(shown.value.inspection.variable, panel.value.layout.shape));
+  const box = computed(() => choices.zooms.value.get(key.value) ?? wholeBox(panel.value.layout));
+  const ownScale = computed(() => scaleOf(extremes(panel.value.tile), panel.value.signed));
+  const scale = computed(() => {
+    if (!choices.locked.value) return ownScale.value;
+    const name = JSON.stringify([shown.value.inspection.variable, panel.value.name]);
+    const locked = choices.lockedScales.get(name) ?? ownScale.value;
+    choices.lockedScales.set(name, locked);
+    return locked;
+  });
+  const zoomTo = (to: Box | null) => {
+    const isWhole = to?.join() === wholeBox(panel.value.layout).join();
+    choices.zooms.value = withEntry(choices.zooms.value, key.value, isWhole ? null : to);
+  };
+
+  const plot = new Plot(scope, model.dark, {
+    label: "Heatmap. Arrow keys read elements; plus and minus zoom.",
+    figure: (look) => {
+      const { course, layout } = panel.value;
+      if (layout.shape.includes(0)) return "This tensor has no elements.";
+      const height = plotHeight(look.width);
+      if (!course?.positions.length)
+        return heatmapFigure(look, panel.value, box.value, scale.value, height);
+      return distributionFigure(look, course, segments.value, height, choices.position.value);
+    },
+    describe: ({ x, y }) => {
+      const { course, layout, tile } = panel.value;
+      if (course?.positions.length) return describeFrame(course, segments.value, x, true);
+      const cell = cellAt(layout, tile, Math.round(y), Math.round(x));
+      return cell && describe(cell);
+    },
+    onSelect: () =>
+      batch(() => {
+        choices.plot.value = null;
+        if (panel.value.name !== model.ownQuantity.value) choices.quantity.value = panel.value.name;
+      }),
+    onZoom: (x, y) => {
+      const [top, bottom, left, right] = box.value;
+      const snap = ([from, to]: Range): Range => [Math.round(from), Math.round(to) + 1];
+      const [[y0, y1], [x0, x1]] = [y ? snap(y) : [top, bottom], x ? snap(x) : [left, right]];
+      zoomTo(
+        boxAround(wholeBox(panel.value.layout), [(y0 + y1) / 2, (x0 + x1) / 2], y1 - y0, x1 - x0),
+      );
+    },
+    onReset: () => zoomTo(null),
+  });
+  keyboard(plot, panel, box, zoomTo);
+
+  const [name, tag, bar] = [
+    el("strong", "sv-name"),
+    el("span", "sv-muted sv-tag"),
+    el("div", "sv-bar"),
+  ];
+  const [meaning, formula] = [el("p", "sv-meaning"), el("p", "sv-formula")];
+  const stats = el("div", "sv-stats");
+  const element = el(
+    "div",
+    "sv-card",
+    {},
+    el("div", "sv-card-head", {}, name, tag),
+    plot.element,
+    bar,
+    stats,
+    meaning,
+    formula,
+  );
+  scope.effect(() => {
+    const { tile, layout } = panel.value;
+    element.dataset.quantity = panel.value.name;
+    element.classList.toggle("sv-current", panel.value.name === model.ownQuantity.value);
+    plot.element.classList.toggle(
+      "sv-chosen",
+      choices.plot.value === null && panel.value.name === model.ownQuantity.value,
+    );
+    setText(name, panel.value.name);
+    const clipped =
+      ownScale.value.peak > scale.value.peak || ownScale.value.signed !== scale.value.signed;
+    setText(
+      tag,
+      clipped ? "beyond the scale" : tile.high ? `extremes of ${tile.cell.join("×")}` : "",
+    );
+    tag.title = tile.high
+      ? "Each cell shows the value farthest from zero among its elements. At the live step, zooming goes down to single elements."
+      : "";
+    tag.classList.toggle("sv-bad", clipped);
+    setText(meaning, panel.value.meaning);
+    setText(formula, panel.value.formula);
+    drawColourBar(bar, layout.kind === "scalar" ? null : scale.value, palette(model.dark.value));
+    drawStats(stats, panel.value);
+  });
+
+  const exportable = (): Exportable => {
+    const { inspection, panel: drawn } = shown.value;
+    const course = drawn.course?.positions.length ? drawn.course : null;
+    const pooled = drawn.tile.high ? ` (extremes of ${drawn.tile.cell.join("×")})` : "";
+    const { step } = locate(segments.value, inspection.position);
+    return {
+      title: `${inspection.variable} · ${drawn.name}${pooled} · ${stepLabel(segments.value, inspection.position)}`,
+      figure: (look) =>
+        course
+          ? distributionFigure(look, course, segments.value, 360, null)
+          : heatmapFigure(look, drawn, box.value, scale.value, drawn.layout.rowName ? 560 : 200),
+      rows: () =>
+        course
+          ? distributionRows(course, segments.value)
+          : heatmapRows(drawn, box.value, inspection.variable, step),
+    };
+  };
+  return { element, exportable };
+}
+
+function drawStats(list: HTMLElement, { stats, layout }: Panel): void {
+  const finite = (value: number) => (Number.isNaN(value) ? "–" : number(value));
+  const entries =
+    layout.kind === "scalar"
+      ? [["value", stats.nonfinite ? "not finite" : exact(stats.max)]]
+      : [
+          ["min", finite(stats.min)],
+          ["max", finite(stats.max)],
+          ["mean", finite(stats.mean)],
+          ["rms", finite(stats.rms)],
+          ["zeros", whole(stats.zeros)],
+          ["NaN, ∞", whole(stats.nonfinite)],
+        ];
+  if (list.dataset.text === entries.join()) return;
+  list.dataset.text = entries.join();
+  const pairs = entries.map(([term = "", value = ""]) =>
+    el("div", "", {}, el("span", "sv-muted", {}, term), el("span", "", {}, value)),
+  );
+  if (stats.nonfinite) pairs.at(-1)?.classList.add("sv-bad");
+  list.replaceChildren(...pairs);
+}
+
+function keyboard(
+  plot: Plot,
+  panel: ReadonlySignal<Panel>,
+  box: ReadonlySignal<Box>,
+  zoomTo: (box: Box | null) => void,
+) {
+  let [row, column] = [0, 0];
+  const reframe = (factor: number) => {
+    const [top, bottom, left, right] = box.value;
+    zoomTo(
+      boxAround(
+        wholeBox(panel.value.layout),
+        [row + 0.5, column + 0.5],
+        (bottom - top) * factor,
+        (right - left) * factor,
+      ),
+    );
+  };
+  const press =
+    (down: number, across: number, factor = 1) =>
+    () => {
+      const [top, bottom, left, right] = box.value;
+      const [, height, , width] = wholeBox(panel.value.layout);
+      const [cellHeight, cellWidth] = panel.value.tile.cell;
+      row = clamp(clamp(row, top, bottom - 1) + down * cellHeight, 0, height - 1);
+      column = clamp(clamp(column, left, right - 1) + across * cellWidth, 0, width - 1);
+      if (factor !== 1 || row < top || row >= bottom || column < left || column >= right)
+        reframe(factor);
+      plot.pointAt(column, row);
+    };
+  onKeys(plot.element, {
+    ArrowUp: press(-1, 0),
+    ArrowDown: press(1, 0),
+    ArrowLeft: press(0, -1),
+    ArrowRight: press(0, 1),
+    "+": press(0, 0, 0.5),
+    "=": press(0, 0, 0.5),
+    "-": press(0, 0, 2),
+    "0": () => zoomTo(null),
+  });
+}

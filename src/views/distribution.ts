@@ -1,0 +1,77 @@
+import { computed } from "@preact/signals-core";
+import { distributionFigure, distributionRows } from "../figures/distribution";
+import { at, exact, nearest, number, stepLabel, whole } from "../format";
+import type { Distribution, Segment } from "../protocol";
+import type { Scope } from "../scope";
+import type { Model } from "../state";
+import { el, onKeys, setText } from "./dom";
+import type { Exportable } from "./exports";
+import { Plot } from "./plot";
+import { frameKeys } from "./scrubber";
+
+export function describeFrame(
+  data: Distribution,
+  segments: Segment[],
+  x: number,
+  scalar = false,
+): string {
+  const index = nearest(data.positions, x);
+  const step = stepLabel(segments, at(data.positions, index));
+  if (scalar) return `${step}: ${exact(at(data.mean, index))}`;
+  const [min, q5, , median, , q95, max] = [data.min, ...data.quantiles, data.max].map((row) =>
+    number(at(row, index)),
+  );
+  const bad = at(data.nonfinite, index) ? `\n${whole(at(data.nonfinite, index))} not finite` : "";
+  return `${step}: median ${median}\n5 to 95 %: ${q5} to ${q95}\nall: ${min} to ${max}${bad}`;
+}
+
+export function distribution(scope: Scope, model: Model) {
+  const { choices, segments } = model;
+  const data = computed(() =>
+    model.distribution.value?.positions.length ? model.distribution.value : null,
+  );
+  const plot = new Plot(scope, model.dark, {
+    label: "Distribution over time",
+    figure: (look) =>
+      data.value
+        ? distributionFigure(look, data.value, segments.value, 92, choices.position.value)
+        : model.client.usesCopy.value
+          ? "The saved copy does not hold this."
+          : "No frame holds this yet.",
+    describe: ({ x }) => data.value && describeFrame(data.value, segments.value, x),
+    onClick: ({ x }) => model.goTo(x),
+    onSelect: () => {
+      choices.plot.value = "distribution";
+    },
+  });
+  onKeys(plot.element, frameKeys(model));
+  const bands = () =>
+    `median, 25–75 %, 5–95 %${data.value?.sampled ? " (sampled)" : ""}, full range`;
+  const [name, note] = [el("strong", "sv-name"), el("span", "sv-muted sv-name")];
+  scope.effect(() => {
+    setText(name, `${data.value?.quantity ?? model.ownQuantity.value ?? "values"} over time`);
+    setText(note, bands());
+    plot.element.classList.toggle("sv-chosen", choices.plot.value === "distribution");
+  });
+
+  const exportable = (): Exportable | null => {
+    const found = data.value;
+    if (!found) return null;
+    const until = stepLabel(segments.value, at(found.positions, found.positions.length - 1));
+    return {
+      title: `${found.variable} · ${found.quantity}: ${bands()} · up to ${until}`,
+      figure: (look) => distributionFigure(look, found, segments.value, 360, null),
+      rows: () => distributionRows(found, segments.value),
+    };
+  };
+  return {
+    element: el(
+      "div",
+      "sv-distribution",
+      {},
+      el("div", "sv-card-head", {}, name, note),
+      plot.element,
+    ),
+    exportable,
+  };
+}

@@ -1,0 +1,74 @@
+/** Building elements. Text goes in as text nodes only, never as markup. */
+
+import type { Signal } from "@preact/signals-core";
+import type { Scope } from "../scope";
+
+export function el<K extends keyof HTMLElementTagNameMap>(
+  tag: K,
+  className = "",
+  attributes: Record<string, string> = {},
+  ...children: (Node | string)[]
+): HTMLElementTagNameMap[K] {
+  const element = document.createElement(tag);
+  if (className) element.className = className;
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.append(...children);
+  return element;
+}
+
+/** Leaves an unchanged text alone, so that a selection in it survives. */
+export function setText(element: HTMLElement, text: string): void {
+  if (element.textContent !== text) element.textContent = text;
+}
+
+export function button(text: string, onClick: () => void, attributes: Record<string, string> = {}) {
+  const element = el("button", "sv-button", { type: "button", ...attributes }, text);
+  element.addEventListener("click", onClick);
+  return element;
+}
+
+export function checkbox(scope: Scope, text: string, checked: Signal<boolean>, title: string) {
+  const input = el("input", "", { type: "checkbox" });
+  input.addEventListener("change", () => {
+    checked.value = input.checked;
+  });
+  scope.effect(() => {
+    input.checked = checked.value;
+  });
+  return el("label", "sv-check", { title }, input, text);
+}
+
+export function select(
+  scope: Scope,
+  label: string,
+  options: () => readonly string[],
+  value: () => string,
+  onChange: (value: string) => void,
+) {
+  const element = el("select", "sv-select", { "aria-label": label });
+  element.addEventListener("change", () => onChange(element.value));
+  let listed = "";
+  scope.effect(() => {
+    // Rebuilding the options would close the list under the user's hand.
+    if (listed !== JSON.stringify(options())) {
+      listed = JSON.stringify(options());
+      element.replaceChildren(...options().map((each) => el("option", "", { value: each }, each)));
+    }
+    if (element.value !== value()) element.value = value();
+  });
+  return element;
+}
+
+/** Runs the handler for a plain key press, and keeps that press from the page. */
+export function onKeys(element: HTMLElement, handlers: Record<string, () => void>): void {
+  element.addEventListener("keydown", (event) => {
+    const handler = handlers[event.key];
+    if (!handler || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    event.stopPropagation();
+    handler();
+  });
+}
+
+export const region = (label: string, className: string, ...children: Node[]) =>
+  el("section", className, { role: "region", "aria-label": label }, ...children);

@@ -1,0 +1,106 @@
+import { computed, type Signal, signal } from "@preact/signals-core";
+import { shape, stepLabel } from "../format";
+import { Scope } from "../scope";
+import { type Model, zoomKey } from "../state";
+import { card, type Shown } from "./card";
+import { distribution } from "./distribution";
+import { button, checkbox, el, region, setText } from "./dom";
+
+export function inspector(scope: Scope, model: Model) {
+  const { choices, inspection } = model;
+  const [path, facts] = [el("h4", "sv-name"), el("span", "sv-muted sv-grow sv-name")];
+  const zoomKeys = computed(() => {
+    const shown = inspection.value;
+    const keys = shown?.panels.map(({ layout }) => zoomKey(shown.variable, layout.shape)) ?? [];
+    return keys.filter((key) => choices.zooms.value.has(key));
+  });
+  const reset = button("Reset zoom", () => {
+    choices.zooms.value = new Map(
+      [...choices.zooms.value].filter(([key]) => !zoomKeys.value.includes(key)),
+    );
+  });
+  const lock = checkbox(
+    scope,
+    "Lock scale",
+    choices.locked,
+    "Keep the colours as they are now, to compare steps.",
+  );
+  const [grid, note, settings] = [
+    el("div", "sv-cards"),
+    el("p", "sv-note"),
+    el("p", "sv-settings sv-muted"),
+  ];
+
+  scope.effect(() => {
+    if (!choices.locked.value) choices.lockedScales.clear();
+  });
+  // The heading is drawn from the same answer as the heatmaps, so it cannot run ahead of them.
+  scope.effect(() => {
+    const shown = inspection.value;
+    const first = shown?.panels[0];
+    const variable = model.catalog.value.variables.find((each) => each.path === shown?.variable);
+    setText(path, shown?.variable ?? "No variable");
+    path.title = shown?.variable ?? "";
+    const words =
+      first && shown
+        ? [shape(first.layout.shape), first.dtype, stepLabel(model.segments.value, shown.position)]
+        : [];
+    if (variable?.sharedWith.length) words.push(`shared with ${variable.sharedWith.join(", ")}`);
+    setText(facts, words.join(" · "));
+    facts.title = words.join(" · ");
+    reset.hidden = zoomKeys.value.length === 0;
+    const early = shown && shown.panels.length < (variable?.quantities.length ?? 0);
+    const why = early
+      ? first
+        ? "The optimizer had not created its slots at this step."
+        : "This did not exist yet at this step."
+      : (variable?.note ?? model.catalog.value.note);
+    setText(note, why);
+  });
+  scope.effect(() => {
+    const texts = model.state.value.optimizers.map(({ name, hyperparameters }) =>
+      [name, hyperparameters.map((pair) => pair.join("\u00a0")).join(", ")]
+        .filter(Boolean)
+        .join(": "),
+    );
+    setText(settings, texts.length ? `Hyperparameters of ${texts.join("; ")}` : "");
+  });
+
+  // Cards are reused by place, which spares plotly a fresh plot at every click.
+  const cards: ({ scope: Scope; shown: Signal<Shown> } & ReturnType<typeof card>)[] = [];
+  grid.append(note);
+  scope.watch(
+    () => inspection.value,
+    () => {
+      const current = inspection.value;
+      current?.panels.forEach((panel, index) => {
+        const existing = cards[index];
+        if (existing) {
+          existing.shown.value = { inspection: current, panel };
+          return;
+        }
+        const own = { scope: new Scope(), shown: signal({ inspection: current, panel }) };
+        const made = { ...own, ...card(own.scope, model, own.shown) };
+        cards.push(made);
+        note.before(made.element);
+      });
+      for (const spare of cards.splice(current?.panels.length ?? 0)) {
+        spare.scope.dispose();
+        spare.element.remove();
+      }
+    },
+  );
+  scope.onDispose(() => {
+    for (const each of cards) each.scope.dispose();
+  });
+
+  const course = distribution(scope, model);
+  const exportable = () => {
+    const index =
+      inspection.value?.panels.findIndex(({ name }) => name === model.ownQuantity.value) ?? 0;
+    return cards[Math.max(0, index)]?.exportable() ?? null;
+  };
+  const head = el("div", "sv-head", {}, path, facts, reset, lock);
+  const element = region("Inspector", "sv-inspector", head, grid, settings, course.element);
+  return { element, exportable, distribution: course.exportable };
+}

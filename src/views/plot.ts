@@ -1,0 +1,231 @@
+/** A plotly figure on screen, with a readout that new data does not disturb. */
+
+import { type ReadonlySignal, signal } from "@preact/signals-core";
+import type { PlotlyHTMLElement, PlotRelayoutEvent } from "plotly.js";
+import type { Figure, Look } from "../figures/common";
+import { clamp } from "../format";
+import Plotly from "../plotly";
+import { palette } from "../scales";
+import type { Scope } from "../scope";
+import { el, setText } from "./dom";
+
+export type Range = [number, number];
+export interface Point {
+  x: number;
+  y: number;
+  /** The width of one pixel, in units of x. */
+  pixel: number;
+}
+
+export interface PlotOptions {
+  label: string;
+  /** A text is shown in place of the figure. */
+  figure(look: Look): Figure | string;
+  describe(point: Point): string | null;
+  onClick?(point: Point): void;
+  onSelect(): void;
+  onZoom?(x: Range | null, y: Range | null): void;
+  onReset?(): void;
+}
+
+const CONFIG = {
+  displayModeBar: false,
+  doubleClick: false,
+  showTips: false,
+  showAxisDragHandles: false,
+  typesetMath: false,
+} as const;
+
+export class Plot {
+  readonly element: HTMLElement;
+  private readonly canvas = el("div", "sv-canvas");
+  private readonly empty = el("p", "sv-empty");
+  private readonly readout = el("div", "sv-readout", { role: "status" });
+  private readonly cursor = el("div", "sv-cursor");
+  private readonly width = signal(0);
+  private pending: Figure | string | null = null;
+  private drawn: Figure | null = null;
+  private frame = 0;
+  private listening = false;
+  private pressed: [number, number] | null = null;
+  private pointer: [number, number] | null = null;
+  private keyed: Point | null = null;
+
+  constructor(
+    scope: Scope,
+    dark: ReadonlySignal<boolean>,
+    private readonly options: PlotOptions,
+  ) {
+    const attributes = { tabindex: "0", role: "figure", "aria-label": options.label };
+    this.element = el(
+      "div",
+      "sv-plot",
+      attributes,
+      this.canvas,
+      this.empty,
+      this.cursor,
+      this.readout,
+    );
+    const observer = new ResizeObserver(() => {
+      this.width.value = this.element.clientWidth || this.width.value;
+    });
+    observer.observe(this.element);
+    scope.effect(() => {
+      this.pending = options.figure({
+        colours: palette(dark.value),
+        width: this.width.value,
+        forFile: false,
+      });
+      this.schedule();
+    });
+    this.followPointer(scope);
+    scope.onDispose(() => {
+      observer.disconnect();
+      cancelAnimationFrame(this.frame);
+      Plotly.purge(this.canvas);
+    });
+  }
+
+  /** Points at a place for the keyboard. */
+  pointAt(x: number, y: number): void {
+    this.keyed = { x, y, pixel: 0 };
+    this.pointer = null;
+    this.updateReadout();
+  }
+
+  private followPointer(scope: Scope): void {
+    const local = (event: PointerEvent): [number, number] => {
+      const { left, top } = this.element.getBoundingClientRect();
+      return [event.clientX - left, event.clientY - top];
+    };
+    const point = (pointer: [number, number] | null) => {
+      [this.pointer, this.keyed] = [pointer, null];
+      this.updateReadout();
+    };
+    this.element.addEventListener("pointermove", (event) => point(local(event)));
+    this.element.addEventListener("pointerleave", () => point(null));
+    this.element.addEventListener("blur", () => point(this.pointer));
+    this.element.addEventListener("focus", () => this.options.onSelect());
+    scope.listen<PointerEvent>(this.element, "pointerdown", (event) => {
+      if (event.button !== 0) return;
+      this.pressed = local(event);
+      this.element.focus({ preventScroll: true });
+      this.options.onSelect();
+    });
+    // During a drag plotly covers the page, so the release arrives elsewhere.
+    for (const type of ["pointerup", "pointercancel"]) {
+      scope.listen<PointerEvent>(window, type, (event) => {
+        const start = this.pressed;
+        if (!start) return;
+        this.pressed = null;
+        const [x, y] = local(event);
+        const clicked = Math.hypot(x - start[0], y - start[1]) < 5 && this.toData(start);
+        if (clicked) this.options.onClick?.(clicked);
+        this.schedule();
+      });
+    }
+  }
+
+  private schedule(): void {
+    this.frame ||= requestAnimationFrame(() => {
+      this.frame = 0;
+      if (!this.pressed && this.width.peek() > 0) this.draw(); // A redraw would end a drag.
+    });
+  }
+
+  private draw(): void {
+    const figure = this.pending;
+    if (figure === null) return;
+    this.pending = null;
+    const isText = typeof figure === "string";
+    this.drawn = isText ? null : figure;
+    this.canvas.hidden = isText;
+    setText(this.empty, isText ? figure : "");
+    if (!isText) {
+      // Plotly writes into the layout that it is given, as the user zooms.
+      const layout = structuredClone({ ...figure.layout, width: this.width.peek() });
+      void Plotly.react(this.canvas, figure.data, layout, CONFIG);
+      this.listenToPlotly();
+    }
+    this.updateReadout();
+  }
+
+  private listenToPlotly(): void {
+    if (this.listening) return;
+    this.listening = true;
+    const plot = this.canvas as unknown as PlotlyHTMLElement;
+    plot.on("plotly_doubleclick", () => this.options.onReset?.());
+    plot.on("plotly_relayout", (event) => {
+      const [x, y] = [rangeIn(event, "xaxis"), rangeIn(event, "yaxis")];
+      if (x || y) this.options.onZoom?.(x, y);
+    });
+  }
+
+  private geometry() {
+    if (!this.drawn) return null;
+    const { margin, height = 0, xaxis, yaxis } = this.drawn.layout;
+    const [x, y] = [xaxis?.range, yaxis?.range] as [Range, Range];
+    return {
+      margin,
+      x,
+      y,
+      width: this.width.peek() - margin.l - margin.r,
+      height: height - margin.t - margin.b,
+    };
+  }
+
+  private toData([left, top]: [number, number]): Point | null {
+    const area = this.geometry();
+    if (!area) return null;
+    const [across, down] = [
+      (left - area.margin.l) / area.width,
+      (top - area.margin.t) / area.height,
+    ];
+    if (across < 0 || across > 1 || down < 0 || down > 1) return null;
+    const { x, y } = area;
+    return {
+      x: x[0] + across * (x[1] - x[0]),
+      y: y[1] + down * (y[0] - y[1]),
+      pixel: (x[1] - x[0]) / area.width,
+    };
+  }
+
+  private toPixels(point: Point): [number, number] | null {
+    const area = this.geometry();
+    if (!area) return null;
+    const { x, y, margin, width, height } = area;
+    return [
+      margin.l + (width * (point.x - x[0])) / (x[1] - x[0]),
+      margin.t + (height * (point.y - y[1])) / (y[0] - y[1]),
+    ];
+  }
+
+  private updateReadout(): void {
+    const point = this.keyed ?? (this.pointer && this.toData(this.pointer));
+    const place = this.keyed ? this.toPixels(this.keyed) : this.pointer;
+    const text = point && place && this.options.describe(point);
+    setText(this.readout, text ?? "");
+    this.cursor.hidden = !(this.keyed && text);
+    if (!text || !place) return;
+    const [x, y] = place;
+    const root = (this.element.closest(".slotviz") ?? this.element).getBoundingClientRect();
+    const offset = this.element.getBoundingClientRect().left - root.left;
+    const left = clamp(
+      x - this.readout.offsetWidth / 2,
+      4 - offset,
+      root.width - offset - this.readout.offsetWidth - 4,
+    );
+    this.readout.style.translate = `${left}px ${y - this.readout.offsetHeight - 12}px`;
+    this.cursor.style.translate = `${x}px ${y}px`;
+  }
+}
+
+function rangeIn(event: PlotRelayoutEvent, axis: string): Range | null {
+  const changes = event as Record<string, unknown>;
+  const ends = (changes[`${axis}.range`] as unknown[]) ?? [
+    changes[`${axis}.range[0]`],
+    changes[`${axis}.range[1]`],
+  ];
+  const [a, b] = ends;
+  return typeof a === "number" && typeof b === "number" ? [Math.min(a, b), Math.max(a, b)] : null;
+}

@@ -1,0 +1,64 @@
+import { locate, number, whole } from "../format";
+import type { Scope } from "../scope";
+import type { Model } from "../state";
+import { el, setText } from "./dom";
+
+const CONNECTIONS = {
+  saved: ["saved copy", "No kernel holds this run now, so this is its last saved state."],
+  lost: ["disconnected", "The kernel is out of reach. The plots show the last saved state."],
+} as const;
+
+export function toolbar(scope: Scope, model: Model, ...actions: HTMLElement[]): HTMLElement {
+  const name = el("strong", "sv-name");
+  const optimizer = el("span", "sv-fact sv-name");
+  const step = el("span", "sv-fact");
+  const status = el("span", "sv-fact sv-status");
+  const cost = el("span", "sv-fact sv-cost");
+  scope.effect(() => {
+    const state = model.state.value;
+    const connection = model.client.connection.value;
+    const [word, why] = connection === "live" ? [state.status, ""] : CONNECTIONS[connection];
+    setText(name, state.name);
+    name.title = state.name;
+    setText(optimizer, state.title);
+    setText(step, `step ${whole(locate(state.segments, state.position).step)}`);
+    setText(status, word);
+    status.title = why;
+    status.dataset.status = word;
+    const share = state.cost === null ? "" : `cost ${(state.cost * 100).toFixed(1)} % · `;
+    setText(cost, `${share}${megabytes(state.bytes)}`);
+    cost.title =
+      `The share of training time that slotviz takes, and its memory out of ${megabytes(state.memory)}.` +
+      (state.thinned ? ` ${whole(state.thinned)} old frames have been thinned out.` : "");
+  });
+  return el(
+    "header",
+    "sv-toolbar",
+    {},
+    el("div", "sv-facts", {}, name, optimizer, step, status, cost),
+    ...actions,
+  );
+}
+
+const megabytes = (bytes: number) =>
+  `${number(Math.max(0.1, bytes / 1e6), bytes < 1e6 ? 1 : bytes < 1e8 ? 2 : 3)} MB`;
+
+export function notices(scope: Scope, model: Model): HTMLElement {
+  const list = el("ul", "sv-notices");
+  let shown = "";
+  scope.effect(() => {
+    const { client, state } = model;
+    const pushed = client.connection.value === "live" && client.usesCopy.value;
+    const texts = [
+      ...state.value.notices,
+      client.error.value,
+      pushed
+        ? "This kernel cannot answer while it trains. Zooming and scrubbing return when training stops."
+        : "",
+    ].filter(Boolean);
+    if (shown === texts.join()) return;
+    shown = texts.join();
+    list.replaceChildren(...texts.map((text) => el("li", "", {}, text)));
+  });
+  return list;
+}
