@@ -50,8 +50,7 @@ export function mount(
   const root = el(
     "div",
     "slotviz",
-    // Keeps the notebook's one-letter shortcuts, such as "d d", away from the view's keys.
-    { "data-lm-suppress-shortcuts": "true" },
+    {},
     el("style", "", {}, css),
     toolbar(scope, model, menu.element),
     notices(scope, model),
@@ -69,6 +68,7 @@ export function mount(
     root.dataset.step = String(locate(segments, choices.position.value ?? position).step);
   });
   followPage(scope, model, root);
+  keepPlainKeys(scope, root);
   host.append(root);
   return {
     update: (newer) => client.update(newer),
@@ -80,6 +80,18 @@ export function mount(
       root.remove();
     },
   };
+}
+
+/** Keeps the notebook's one-letter shortcuts, such as "d d" to delete a cell, out of the view. */
+function keepPlainKeys(scope: Scope, root: HTMLElement): void {
+  scope.listen<KeyboardEvent>(window, "keydown", (event) => {
+    const target = event.target as HTMLElement;
+    if (!(target instanceof Node) || !root.contains(target)) return;
+    const chord = event.ctrlKey || event.metaKey || event.altKey;
+    const runsCell = event.shiftKey && event.key === "Enter";
+    // JupyterLab looks for this on the focused element itself.
+    target.toggleAttribute("data-lm-suppress-shortcuts", !chord && !runsCell);
+  });
 }
 
 /** The page's theme, and whether the view can be seen. */

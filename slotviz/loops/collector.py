@@ -111,19 +111,20 @@ class Collector:
         """A call that may update the optimizer begins. Such calls nest."""
         with self._lock:
             self._depth += 1
-        if self._depth == 1:
+        if self._depth > 1:
+            return
+        with self.working():
             now = perf_counter()
             self.pacer.call_started(now)
             if self._measure_next and trains and self.feed:
-                with self.working():
-                    self._measure_next = False
-                    self.feed.drain()
-                    trained = self.inventory().trained
-                    self._measure = StepMeasure(self.subject, trained, self.history.position)
+                self._measure_next = False
+                self.feed.drain()
+                trained = self.inventory().trained
+                self._measure = StepMeasure(self.subject, trained, self.history.position)
                 self.pacer.worked(perf_counter() - now)
 
     def leave(self, trains: bool = True) -> None:
-        with self._lock:
+        with self.working():
             self._depth = max(0, self._depth - 1)
             if self._depth or self.feed is None:
                 return

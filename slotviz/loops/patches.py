@@ -1,18 +1,17 @@
 """Hooks around methods that leave no trace on the user's objects.
 
-The hook sits on the class and looks the object up by identity. One on the object itself would
-travel with a deep copy, which would then train the original.
+The hook sits on the class that defines the method, and looks the object up by identity. One on
+the object would travel with a deep copy, which would then train the original. One on a subclass
+would look like an override, and Keras loads a model that overrides `compile` without compiling it.
 """
 
 import functools
-import inspect
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
-_ABSENT: Any = object()
 
 
 def unconverted(function: F) -> F:
@@ -71,7 +70,7 @@ class _Patch:
     def __init__(self, holder: Any, name: str) -> None:
         self.holder, self.name = holder, name
         self.hooks: dict[int | None, tuple[Hook, ...]] = {}
-        self.original = vars(holder).get(name, _ABSENT)
+        self.original = vars(holder)[name]
         begin = self._begin
 
         # AutoGraph converts this wrapper exactly when it would have converted the method, since
@@ -81,8 +80,7 @@ class _Patch:
                 call.succeed(call.method(*call.args, **call.kwargs))
             return call.result
 
-        functools.update_wrapper(wrapper, inspect.getattr_static(holder, name), updated=())
-        wrapper.slotviz_inherits = self.original is _ABSENT  # type: ignore[attr-defined]
+        functools.update_wrapper(wrapper, self.original)
         self.wrapper: Any = wrapper
         if isinstance(holder, type):
             setattr(holder, name, wrapper)
@@ -91,13 +89,10 @@ class _Patch:
 
     @unconverted
     def _begin(self, target: Any, args: Any, kwargs: dict[str, Any]) -> Call:
-        if self.original is _ABSENT:
-            method = getattr(super(self.holder, target), self.name)
-        else:
-            method = self.original if target is self.holder else self.original.__get__(target)
+        method = self.original if target is self.holder else self.original.__get__(target)
         call = Call(target, method, args, kwargs)
         try:
-            for hook in self.hooks.get(id(target)) or self.hooks.get(None, ()):
+            for hook in self.hooks.get(id(target), ()) + self.hooks.get(None, ()):
                 call.start(hook)
         except BaseException:  # An interrupt: what has started must still finish.
             call.__exit__()
@@ -107,9 +102,7 @@ class _Patch:
     def remove(self) -> None:
         if vars(self.holder).get(self.name) is not self.wrapper:
             return  # Someone has wrapped it in turn. Without hooks it only passes calls on.
-        if self.original is _ABSENT:
-            delattr(self.holder, self.name)
-        elif isinstance(self.holder, type):
+        if isinstance(self.holder, type):
             setattr(self.holder, self.name, self.original)
         else:
             vars(self.holder)[self.name] = self.original
@@ -128,11 +121,14 @@ class Patches:
     def around(self, target: Any, name: str, listener: Listener) -> bool:
         """Hooks one object's method or, given a class, every instance's. False if it cannot."""
         everyone = isinstance(target, type)
-        holder = target if everyone or name in vars(target) else type(target)
+        places = target.__mro__ if everyone else (target, *type(target).__mro__)
+        holder = next((place for place in places if name in vars(place)), None)
+        if holder is None:
+            return False
         patch = _patches.get((id(holder), name))
         if patch is None or vars(holder).get(name) is not patch.wrapper:
             # A `tf.function` has attributes that a wrapper would hide from the user.
-            method = inspect.getattr_static(holder, name, None)
+            method = vars(holder)[name]
             if not isinstance(getattr(method, "__func__", method), FunctionType):
                 return False
             patch = _patches[id(holder), name] = _Patch(holder, name)

@@ -130,10 +130,9 @@ class Adapter:
         return [kind.__name__ for kind in type(self.optimizer).__mro__ if is_framework_class(kind)]
 
     def overrides(self, methods: Sequence[str]) -> bool:
-        """Whether a user's subclass defines any of these. slotviz's own hooks do not count."""
+        """Whether a user's subclass defines any of these."""
         kinds = [kind for kind in type(self.optimizer).__mro__ if not is_framework_class(kind)]
-        found = [vars(kind)[name] for kind in kinds for name in methods if name in vars(kind)]
-        return any(not getattr(method, "slotviz_inherits", False) for method in found)
+        return any(name in vars(kind) for kind in kinds for name in methods)
 
     def meaning(self, slot_name: str) -> Meaning:
         for class_name in self.builtin_names():

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import sys
+import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -12,8 +13,9 @@ import numpy as np
 from slotviz.state.layout import Array, Tensor
 
 _FRAMEWORKS = ("keras", "tf_keras", "tensorflow")
-# A matrix this large is read in slices, in case TensorFlow would copy it whole.
-SLICED_FROM = 1 << 23
+# Finding out whether TensorFlow copies a matrix at every read costs two copies, once. A small
+# one is not worth the trouble, and a huge one is not worth the risk.
+_TESTED_FROM, _ALWAYS_SLICED_FROM = 1 << 20, 20_000_000
 _SLICE_ELEMENTS = 1 << 20
 
 
@@ -106,10 +108,23 @@ def to_array(value: Any) -> Array:
 def to_tensor(variable: Any) -> Tensor:
     """Like `to_array`, for a reader that goes through a large matrix band by band."""
     shape = shape_of(variable)
-    if len(shape) == 2 and math.prod(shape) >= SLICED_FROM and is_tf_variable(raw(variable)):
-        with contextlib.suppress(sys.modules["tensorflow"].errors.OpError):  # A build without XLA.
-            return _SlicedMatrix(replicas(variable)[0], shape)
+    if len(shape) == 2 and math.prod(shape) >= _TESTED_FROM and is_tf_variable(raw(variable)):
+        first = replicas(variable)[0]
+        if math.prod(shape) >= _ALWAYS_SLICED_FROM or _is_copied_on_read(first):
+            with contextlib.suppress(sys.modules["tensorflow"].errors.OpError):  # No XLA here.
+                return _SlicedMatrix(first, shape)
     return to_array(variable)
+
+
+_copied_on_read: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+
+
+def _is_copied_on_read(variable: Any) -> bool:
+    """Once true, it stays so."""
+    known = id(variable) in _copied_on_read
+    if not known and not np.may_share_memory(to_array(variable), to_array(variable)):
+        _copied_on_read[id(variable)] = variable
+    return id(variable) in _copied_on_read
 
 
 class _SlicedMatrix:

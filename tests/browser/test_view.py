@@ -1,0 +1,127 @@
+"""What the view shows and how it is worked, on a run that has ended."""
+
+import csv
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.browser.lab import wait_until
+from tests.browser.scene import SETUP, drawn, export, heatmap, region
+
+pytestmark = pytest.mark.browser
+NAME = "=<img src=x onerror=window.hacked=1><b>b&amp;"
+
+
+def test_the_empty_state_the_keyboard_the_marks_and_the_layout(open_notebook, page):
+    waiting = """
+%slotviz model --every 10
+"""
+    training = """
+while not os.path.exists("go"):
+    time.sleep(0.05)
+model.fit(x, y, batch_size=8, epochs=5, verbose=0)
+velocity = model.optimizer._velocities[2].numpy()
+velocity[123, 45], velocity[200, 7] = np.nan, np.inf
+model.optimizer._velocities[2].assign(velocity)
+print(model.get_weights()[2][1, 2])
+"""
+    notebook = open_notebook([SETUP, waiting, training])
+    notebook.run_all()
+    view, inspector = notebook.view, region(notebook.view, "Inspector")
+    expect(inspector).to_contain_text("Adam is not built yet")
+    (notebook.folder / "go").touch()
+    expect(inspector).to_contain_text("v ← β₂·v + (1−β₂)·g²")
+    notebook.wait_finished()
+    expect(page.locator(".slotviz")).to_have_count(1)
+
+    view.get_by_role("searchbox").focus()
+    page.keyboard.type("wid")
+    expect(view.get_by_role("treeitem")).to_have_count(3)
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("ArrowDown")
+    expect(inspector.get_by_role("heading")).to_have_text("wide/kernel")
+    page.keyboard.type("dd")  # The notebook's shortcut for deleting a cell.
+    assert notebook.evaluate("panel.content.widgets.length") == 3
+
+    traces = heatmap(view, "velocity").locator(".js-plotly-plot")
+    marks = "p => p.data.filter(t => t.mode).map(t => [t.name, t.y[0], t.x[0]])"
+    nan, infinity = wait_until(lambda: traces.evaluate(marks))
+    assert nan == ["NaN", pytest.approx(123, abs=3), pytest.approx(45, abs=3)]
+    assert infinity[0] == "+∞"
+
+    weight = heatmap(view, "weight")
+    weight.focus()
+    page.keyboard.type("++++")
+    wait_until(lambda: drawn(weight, "trace.z.length < 30"))
+    for key in ("ArrowDown", "ArrowRight", "ArrowRight"):
+        page.keyboard.press(key)
+    value = notebook.saved().cells[2].outputs[0].text.strip()
+    expect(weight.get_by_role("status")).to_have_text(f"[1, 2] = {value}")
+
+    view.get_by_role("checkbox", name="Lock scale").check()
+    locked = drawn(heatmap(view, "momentum"), "trace.zmax")
+    view.get_by_role("slider").press("ArrowLeft")
+    expect(inspector).to_contain_text("step 30")
+    assert drawn(heatmap(view, "momentum"), "trace.zmax") == locked
+    view.get_by_role("slider").press("Home")
+    expect(inspector).to_contain_text("had not created its slots at this step")
+
+    view.get_by_role("searchbox").fill("")
+    overview = region(view, "Overview").locator(".sv-plot")
+    wait_until(lambda: drawn(overview, "trace.z.length == 6"))
+    box = overview.locator(".nsewdrag").bounding_box()
+    page.mouse.click(box["x"] + box["width"] * 0.4, box["y"] + box["height"] * 0.95)
+    expect(inspector).to_contain_text("head/bias(2,) · float32 · step 10")
+    view.get_by_role("combobox", name="Quantity").select_option("velocity")
+    expect(overview.locator("g.xtick").first).to_have_text("step 10")
+
+    view.evaluate("view => { view.style.width = '700px' }")
+    spills = """view => [...view.querySelectorAll('svg.main-svg, button, select, .sv-stats span')]
+        .filter(e => e.getBoundingClientRect().right > view.getBoundingClientRect().right).length"""
+    wait_until(lambda: view.evaluate(spills) == 0)
+    assert len({card.bounding_box()["y"] for card in view.locator(".sv-card").all()}) == 1
+    light = drawn(weight, "trace.colorscale")
+    notebook.command("apputils:change-theme", theme="JupyterLab Dark")
+    wait_until(lambda: drawn(weight, "trace.colorscale") != light)
+
+
+def test_names_stay_text_and_a_large_tree_stays_light(open_notebook, page):
+    cell = f"""
+import keras, numpy as np, slotviz
+names = [{NAME!r}, *(f"v{{i}}" for i in range(600))]
+variables = [keras.Variable(np.ones((2, 2), "f4"), name=name) for name in names]
+optimizer = keras.optimizers.SGD(0.5)
+run = slotviz.watch(variables, optimizer, name={NAME!r})
+run.show()
+optimizer.apply([np.ones((2, 2), "f4")] * len(names), variables)
+"""
+    notebook = open_notebook([cell])
+    notebook.run_all()
+    notebook.wait_finished()
+    view = notebook.view
+    expect(view).to_have_attribute("data-step", "1")
+    expect(view.get_by_role("treeitem").first).to_have_text(NAME)
+    assert view.get_by_role("treeitem").count() < 200
+    row = next(csv.DictReader(export(page, view, "CSV").path().open(encoding="utf-8")))
+    assert (row["variable"], row["value"]) == (f"'{NAME}", "0.5")
+
+    view.get_by_role("searchbox").fill("img")
+    overview = region(view, "Overview").locator(".sv-plot")
+    expect(overview.locator("g.ytick")).to_have_text([re.compile(r"=1><b>b&amp;$")])
+    for plot in (
+        overview,
+        view.locator(".sv-distribution .sv-plot"),
+        region(view, "Timeline").locator(".sv-plot"),
+    ):
+        plot.focus()
+        svg = export(page, view, "SVG").path().read_text("utf-8")
+        assert "=&lt;img src=x onerror=window.hacked=1&gt;&lt;b&gt;b&amp;amp; ·" in svg
+        assert ">step<" in svg
+        assert re.search(r"up to step 1<", svg)
+    assert page.evaluate("window.hacked") is None
+    assert view.locator("img").count() == 0
+
+    view.get_by_role("searchbox").fill("")
+    view.get_by_role("tree").press("End")
+    expect(view.get_by_role("treeitem", name="v599")).to_be_in_viewport()

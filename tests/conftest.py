@@ -1,0 +1,24 @@
+import logging
+import os
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+import pytest
+from hypothesis import settings
+
+from slotviz.watching import attached_runs
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def slotviz_log(caplog):
+    """slotviz swallows its own errors to spare training, so a test must look for them."""
+    caplog.set_level(logging.DEBUG, logger="slotviz")
+    yield caplog
+    for run in attached_runs():
+        run.detach()
+    records = caplog.get_records("call") + caplog.get_records("teardown")
+    failures = [r for r in records if r.name == "slotviz" and "hit an error" in r.getMessage()]
+    assert not failures, [record.getMessage() for record in failures]

@@ -1,0 +1,119 @@
+import math
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slotviz.state import tiles
+from slotviz.state.layout import Axes, Window, layout_of
+from slotviz.state.summary import STATS, summarize
+
+SPECIAL = [np.nan, np.inf, -np.inf, 0.0, 1e4, -1e4]
+
+
+@st.composite
+def tensors(draw):
+    shape = tuple(draw(st.lists(st.integers(1, 13), max_size=5)))
+    shape = draw(
+        st.sampled_from([shape, shape, (draw(st.integers(1, 400)), draw(st.integers(1, 200)))])
+    )
+    spatial = len(shape) - 2 if len(shape) > 2 and draw(st.booleans()) else 0
+    rng = np.random.default_rng(draw(st.integers(0, 1000)))
+    array = np.asarray(rng.normal(size=shape), draw(st.sampled_from(["f2", "f4", "f8"])))
+    for value in draw(st.lists(st.sampled_from(SPECIAL), max_size=5)):
+        array.flat[rng.integers(array.size)] = value
+    return array, layout_of(shape, Axes(("a",) * len(shape), spatial))
+
+
+def picture_of(array, layout):
+    rows = layout.offsets(layout.rows, np.arange(layout.whole.bottom))
+    columns = layout.offsets(layout.columns, np.arange(layout.whole.right))
+    flat = rows[:, None] + columns
+    assert sorted(flat.ravel()) == list(range(array.size))
+    return array.ravel()[flat]
+
+
+def stats_of(array):
+    return dict(zip(STATS, summarize(array, layout_of(array.shape), 4096).stats, strict=True))
+
+
+@given(tensors(), st.sampled_from([16, 4096]))
+def test_statistics_equal_a_plain_float64_reference(tensor, cells):
+    array, layout = tensor
+    finite = array[np.isfinite(array)].astype(float)
+    low, high, mean, rms, zeros, nonfinite = summarize(array, layout, cells).stats
+    assert (zeros, nonfinite) == ((array == 0).sum(), array.size - finite.size)
+    if finite.size:
+        assert (low, high) == (finite.min(), finite.max())
+        assert rms == pytest.approx(np.sqrt(np.mean(finite**2)), rel=1e-9)
+        assert mean == pytest.approx(finite.mean(), abs=1e-9 * rms)
+    else:
+        assert np.isnan([low, high, mean, rms]).all()
+
+
+@given(tensors(), st.sampled_from([4, 64, 4096]), st.sampled_from([7, 100, 1 << 16]), st.data())
+def test_each_cell_holds_the_extremes_of_its_elements(tensor, cells, band, data):
+    array, layout = tensor
+    window = layout.clip(Window(*(data.draw(st.integers(-5, n + 5)) for n in (9, 400, 9, 400))))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tiles, "BAND_ELEMENTS", band)
+        tile = tiles.pool(array, layout, window, cells).coarsened(48)
+    assert tile.low.size <= min(cells, 48)
+    picture, (rows, columns) = picture_of(array, layout), tile.edges()
+    for r, c in np.ndindex(tile.low.shape):
+        block = picture[rows[r] : rows[r + 1], columns[c] : columns[c + 1]]
+        finite = block[np.isfinite(block)]
+        expected = (finite.min(), finite.max()) if finite.size else (np.nan, np.nan)
+        np.testing.assert_equal(
+            (tile.low[r, c], tile.high[r, c]), np.array(expected, float).tolist()
+        )
+        flags = np.isnan(block).any() + 2 * (block == np.inf).any() + 4 * (block == -np.inf).any()
+        assert (0 if tile.flags is None else tile.flags[r, c]) == flags
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.array([3e38, -3e38, 1e38], "f4"),
+        np.array([1e-30, 3e-30], "f4"),
+        np.array([1.7e308, 1.7e308, -1e300]),
+        np.array([1e-300, 0, 3e-300]),
+        np.array([60000, 60000], "f2"),
+        np.array([2**31 - 1, -(2**31), 7], "i4"),
+    ],
+    ids=str,
+)
+def test_values_whose_squares_do_not_fit_their_type(array):
+    exact = [Fraction(value) for value in array.tolist()]
+    peak = max(map(abs, exact))
+    rms = float(peak) * math.sqrt(sum((value / peak) ** 2 for value in exact) / len(exact))
+    stats = stats_of(array)
+    assert stats["rms"] == pytest.approx(rms, rel=1e-12, abs=0)
+    assert stats["mean"] == pytest.approx(float(sum(exact) / len(exact)), rel=1e-12, abs=0)
+    assert (stats["min"], stats["max"]) == (min(exact), max(exact))
+
+
+@pytest.mark.parametrize("shape", [(0,), (3, 0), (0, 500), (2, 0, 2)])
+def test_an_empty_tensor_has_no_values(shape):
+    stats = stats_of(np.zeros(shape, "f4"))
+    assert np.isnan(stats["max"])
+    assert stats["nonfinite"] == 0
+
+
+def test_a_convolution_kernel_is_a_grid_of_filters():
+    kernel = np.arange(2 * 2 * 3 * 4, dtype="f4").reshape(2, 2, 3, 4)
+    layout = layout_of(kernel.shape, Axes(("y", "x", "input", "filter"), 2))
+    picture = layout.crop(kernel, layout.whole)
+    np.testing.assert_array_equal(picture[2:4, 6:8], kernel[:, :, 1, 3])
+
+
+def test_a_small_tensors_histogram_is_exact_and_a_large_ones_keeps_its_outlier():
+    values = np.random.default_rng(0).normal(size=(500, 500))
+    summary = summarize(values[0], layout_of((500,)), 4096)
+    np.testing.assert_array_equal(summary.counts, np.histogram(values[0], 40)[0])
+    values[123, 45] = 1000
+    summary = summarize(values, layout_of(values.shape), 4096)
+    assert (summary.edges[-1], summary.counts[-1]) == (1000, 1)
+    np.testing.assert_allclose(summary.quantiles, [-1.645, -0.674, 0, 0.674, 1.645], atol=0.1)
