@@ -2,9 +2,10 @@ UV := .tools/bin/uv
 BIN := $(CURDIR)/.venv/bin
 PYTEST := -m pytest -q
 VIEW_SOURCES := $(shell find src -type f) slotviz/plots/theme.json scripts/bundle.mjs
+OTHER_ENVS := tf215 tf212 jax torch
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo build test test-quick test-install lint format bench locks tools browser
+.PHONY: demo build test test-quick test-all test-install lint format bench screenshot locks tools browser
 
 demo: build
 	$(BIN)/jupyter lab demo.ipynb --ip=127.0.0.1 $$([ "$$(id -u)" = 0 ] && echo --allow-root) $(LAB_FLAGS)
@@ -13,11 +14,21 @@ build: .venv/.installed
 
 test: build browser .envs/ipykernel6/.synced
 	npm test
-	$(BIN)/python $(PYTEST) -n 2 --dist loadfile
+	$(BIN)/python $(PYTEST) -n 2 --dist loadfile --ignore tests/backends
+	TF_USE_LEGACY_KERAS=1 $(BIN)/python $(PYTEST) tests/generations/test_graph_mode.py
+	$(MAKE) test-tf215
+
+test-all: test test-tf212 test-jax test-torch test-install
+
+test-tf215 test-tf212: test-%: .envs/%/.synced
+	.envs/$*/bin/python $(PYTEST) -n 2 tests/unit tests/generations
+
+test-jax test-torch: test-%: .envs/%/.synced
+	KERAS_BACKEND=$* .envs/$*/bin/python $(PYTEST) tests/backends
 
 test-quick: build
 	npm test
-	$(BIN)/python $(PYTEST) -m "not slow and not browser"
+	$(BIN)/python $(PYTEST) -n 2 -m "not slow and not browser" tests/unit tests/keras3
 
 test-install: build browser
 	$(BIN)/python $(PYTEST) tests/install/check_install.py
@@ -37,10 +48,17 @@ format: .venv/.synced node_modules/.synced
 bench: build
 	$(BIN)/python benchmarks/overhead.py
 
+screenshot: build browser
+	$(BIN)/python -m scripts.screenshot
+
 COMPILE := $(UV) pip compile --quiet --universal --no-header --no-annotate
 locks: | $(UV)
 	$(COMPILE) pyproject.toml --python-version 3.10 --extra all --group dev -o locks/dev.txt
 	echo 'ipykernel<7 nest-asyncio' | tr ' ' '\n' | $(COMPILE) - --no-deps -o locks/ipykernel6.txt
+	for name in $(OTHER_ENVS); do \
+		$(UV) pip compile --quiet --no-header --no-annotate --python-version 3.11 pyproject.toml \
+			--group $$name -o locks/$$name.txt || exit; \
+	done
 
 tools browser:
 	@scripts/require.sh $@
@@ -66,4 +84,10 @@ node_modules/.synced: package-lock.json | tools
 # Put in front of .venv by the browser tests' second kernel.
 .envs/ipykernel6/.synced: locks/ipykernel6.txt .venv/.synced
 	$(UV) pip sync --quiet --python .venv --target $(@D) $<
+	touch $@
+
+# TensorFlow 2.15 and earlier have no build for a newer Python. uv fetches 3.11 if it is absent.
+$(OTHER_ENVS:%=.envs/%/.synced): .envs/%/.synced: locks/%.txt | $(UV)
+	$(UV) venv --quiet --clear --python 3.11 $(@D)
+	$(UV) pip sync --quiet --python $(@D) $<
 	touch $@

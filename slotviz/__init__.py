@@ -3,13 +3,13 @@
 from typing import TYPE_CHECKING, Any
 
 from slotviz.errors import SlotvizError
-from slotviz.watching import current, slots, watch
+from slotviz.watching import current, slots, tap, watch
 
 if TYPE_CHECKING:
     from slotviz.callback import Callback
 
 __version__ = "0.1.0"
-__all__ = ["Callback", "SlotvizError", "current", "slots", "watch"]
+__all__ = ["Callback", "SlotvizError", "current", "slots", "tap", "watch"]
 
 
 def __getattr__(name: str) -> Any:

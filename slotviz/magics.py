@@ -38,6 +38,15 @@ def _parser() -> _Parser:
     add = parser.add_argument
     add("model", nargs="?", help="an expression; by default the one compiled model")
     add("optimizer", nargs="?", help="an expression; by default the model's own")
+    add("--session", metavar="EXPRESSION", help="the session, in graph mode; the model may be None")
+    add(
+        "--mute",
+        type=_unquoted,
+        nargs="+",
+        action="extend",
+        metavar="KIND",
+        help="findings to leave out",
+    )
     add("--name", type=_unquoted, help="the run's name")
     add(
         "--layers",
@@ -60,7 +69,7 @@ def register(shell: Any) -> None:
         if options.pop("help", False):
             print(_parser().format_help())
             return None
-        for role in ("model", "optimizer"):
+        for role in ("model", "optimizer", "session"):
             if role in options:
                 options[role] = _evaluate(shell, options[role])
         if "model" not in options:

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from numbers import Integral, Real
 
 from slotviz.errors import SlotvizError
+from slotviz.state.findings import KINDS
+from slotviz.state.text import unknown
 
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _LEAST_MEMORY = 10_000
@@ -36,6 +38,14 @@ def time_share(budget: object) -> float:
         f"budget={budget!r} is not a share of training time. Give a number above 0 and at most 1: "
         "0.01 is one per cent."
     )
+
+
+def finding_kinds(mute: object) -> tuple[str, ...]:
+    kinds = texts("mute", mute)
+    for kind in kinds:
+        if kind not in KINDS:
+            raise unknown("kind of finding", kind, KINDS)
+    return kinds
 
 
 def texts(option: str, value: object) -> tuple[str, ...]:

@@ -7,16 +7,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from slotviz.analysis.no_slots import no_slots
 from slotviz.errors import SlotvizError
 from slotviz.history.history import History
-from slotviz.history.series import LEARNING_RATE, Series
+from slotviz.history.series import LEARNING_RATE, Series, SeriesKey
 from slotviz.loops.collector import Collector
 from slotviz.loops.fit import FitHooks
+from slotviz.loops.journal import in_function, is_tracing
+from slotviz.loops.patches import unconverted
+from slotviz.loops.taps import require_scalar
 from slotviz.notebook.shell import Outputs
-from slotviz.optimizers.tensors import is_a, is_variable, label
+from slotviz.optimizers.tensors import is_a, is_variable, label, to_array
 from slotviz.plots import tables
 from slotviz.plotting import Plot
 from slotviz.series_view import SeriesView
+from slotviz.state.findings import Finding
 from slotviz.state.layout import Array
 from slotviz.state.text import counted, listing, type_name
 
@@ -81,6 +86,38 @@ class Run:
         history = self._current()
         positions = np.array([frame.position for frame in history.frames.all], np.int64)
         return history.locate(positions)[0].tolist()
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What slotviz has to say about the run, worst first.
+
+        Example:
+            >>> [finding.kind for finding in run.findings]
+        """
+        history = self._current()
+        return [finding for finding in no_slots(history) if finding.kind not in history.muted]
+
+    @unconverted
+    def log(self, /, **values: Any) -> None:
+        """Adds numbers from a custom loop to the timeline, at the update that they belong to.
+
+        Example:
+            >>> run.log(loss=train_step(batch))
+        """
+        if in_function():
+            raise SlotvizError(
+                "run.log inside a tf.function would run only while that is traced. "
+                "Use slotviz.tap there, or log the function's result outside it."
+            )
+        for name, value in values.items():
+            require_scalar(name, value)
+            if is_tracing() and hasattr(value, "op"):
+                raise SlotvizError(
+                    f"{name!r} is a graph tensor. Log the value that session.run gave."
+                )
+        if self._collector.history.status != "detached":
+            for name, value in values.items():
+                self._collector.log(SeriesKey(name, None, "logged"), float(to_array(value).item()))
 
     def stats(self, variable: Any, quantity: str) -> dict[str, Array]:
         """Statistics at each frame in which the quantity exists.

@@ -1,19 +1,24 @@
 """Starting runs, and reading slots without one."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 from slotviz import options
 from slotviz.errors import SlotvizError
 from slotviz.history.history import History
+from slotviz.loops import taps
 from slotviz.loops.collector import Collector
 from slotviz.loops.pacing import Pacer
-from slotviz.optimizers.subject import Subject
+from slotviz.loops.patches import unconverted
+from slotviz.optimizers.probe import is_probing
+from slotviz.optimizers.session_subject import subject_of
 from slotviz.optimizers.tensors import is_a, is_variable, label
 from slotviz.run import Run
 from slotviz.state.catalog import VALUE, WEIGHT
 from slotviz.state.slots import Named, Slots
+from slotviz.state.text import type_name
 
+T = TypeVar("T")
 _attached: list[Run] = []
 _latest: list[Run] = []
 
@@ -22,22 +27,27 @@ def watch(
     model: Any,
     optimizer: Any = None,
     *,
+    session: Any = None,
     name: str | None = None,
     layers: str | Iterable[str] | None = None,
     every: int | None = None,
     budget: float = 0.01,
     memory: int | str = "256MB",
+    mute: str | Iterable[str] = (),
 ) -> Run:
     """Attaches to a model and its optimizer. Training itself stays as it is.
 
     Args:
-        model: A Keras model or layer, a `tf.Module` or a list of variables.
+        model: A Keras model or layer, a `tf.Module`, a list of variables, or None with a
+            session, for all its trainable variables.
         optimizer: By default the model's own, also after a later `compile`.
+        session: The `tf.compat.v1.Session` that holds the variables, in graph mode.
         name: The run's name. By default the model's.
         layers: Glob patterns on paths. Only the variables that match are watched.
         every: Take a frame each so many steps, whatever that costs.
         budget: Without `every`, the share of training time that watching may take.
         memory: The most that the history may hold. Old frames are thinned to fit.
+        mute: Kinds of finding to leave out.
 
     Example:
         >>> run = slotviz.watch(model, layers="dense*", every=100)
@@ -45,7 +55,8 @@ def watch(
     """
     pacer = Pacer(options.frame_interval(every), options.time_share(budget))
     size = options.memory_bytes(memory)
-    subject = Subject(model, optimizer, options.texts("layers", layers))
+    muted = options.finding_kinds(mute)
+    subject = subject_of(model, optimizer, session, options.texts("layers", layers))
     if not is_a(model, "Model"):
         subject.require_optimizer()
     subject.require_matches()
@@ -53,9 +64,14 @@ def watch(
         if earlier._collector.subject.same_pair(subject):
             earlier.detach()
     collector = Collector(
-        subject, History(str(name or getattr(model, "name", "variables")), size), pacer
+        subject,
+        History(str(name or getattr(model, "name", "variables" if model else "session")), size),
+        pacer,
     )
+    collector.history.muted = muted
     collector.start()
+    with collector.working():
+        taps.point_out_missed(collector)
     run = Run(collector)
     _attached.append(run)
     _latest[:] = [run]
@@ -82,7 +98,38 @@ def attached_runs() -> list[Run]:
     return _attached[:]
 
 
-def slots(source: Any, optimizer: Any = None) -> Slots:
+@unconverted
+def tap(name: str, value: T, variable: Any = None, run: Run | None = None) -> T:
+    """Records a scalar at every update, from eager, graph or XLA code, and returns it.
+
+    It replaces a `print` in an update rule, which fires only while the rule is traced. Within
+    one update the last value counts. With no run attached, nothing is recorded.
+
+    Args:
+        name: The series' name. `"learning_rate"` becomes the run's learning-rate line.
+        value: A number, or a tensor with one element.
+        variable: Gives each variable a line of its own.
+        run: Whose it is, if it stands outside an update while several runs are attached.
+
+    Example:
+        >>> def update_step(self, gradient, variable, learning_rate):
+        ...     step = slotviz.tap("learning_rate", learning_rate * self.factor())
+        ...     self.assign_sub(variable, step * gradient)
+    """
+    if not isinstance(name, str) or not name:
+        raise SlotvizError(f"A tap's first argument is its name, as text, not {name!r}.")
+    if not (variable is None or isinstance(variable, str) or is_variable(variable)):
+        raise SlotvizError(f"variable= takes a variable or its path, not a {type_name(variable)}.")
+    if not (run is None or isinstance(run, Run)):
+        raise SlotvizError(f"run= takes what slotviz.watch returned, not a {type_name(run)}.")
+    taps.require_scalar(name, value)
+    if not is_probing():
+        collectors = [each._collector for each in _attached if not each._collector.subject.is_gone]
+        taps.record(name, value, variable, run._collector if run else None, collectors)
+    return value
+
+
+def slots(source: Any, optimizer: Any = None, *, session: Any = None) -> Slots:
     """Copies of an optimizer's slots: a read-only mapping from path to slot name to array.
 
     It can also be indexed by a variable. A variable without slots maps to an empty mapping,
@@ -91,7 +138,7 @@ def slots(source: Any, optimizer: Any = None) -> Slots:
     Example:
         >>> slotviz.slots(model.layers[0], model.optimizer)["dense/kernel"]["velocity"]
     """
-    subject = Subject(source, optimizer)
+    subject = subject_of(source, optimizer, session)
     subject.require_optimizer()
     inventory = subject.inventory()
     keys = [key for key in inventory.variables if key[1] != WEIGHT]

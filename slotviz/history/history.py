@@ -9,7 +9,6 @@ from slotviz.errors import SlotvizError
 from slotviz.history.frames import Frame, FrameStore
 from slotviz.history.series import LEARNING_RATE, LOSS, Series, SeriesBuffer, SeriesKey, Source
 from slotviz.state.catalog import Catalog, Key, OptimizerInfo
-from slotviz.state.findings import Finding
 from slotviz.state.layout import Array
 from slotviz.state.text import listing, unknown
 
@@ -41,7 +40,7 @@ class History:
         self.segments = [Segment(0, 0, "")]
         self.position = 0
         self.epochs: list[tuple[int, int]] = []  # Position and number of each epoch's start.
-        self.findings: list[Finding] = []
+        self.muted: tuple[str, ...] = ()
         self.notices: dict[str, str] = {}
         self.status: Status = "idle"
         self.cost: float | None = None
@@ -92,6 +91,9 @@ class History:
             buffer.extend(positions, values, source)
             self._series[key] = buffer
             self.series_revision += 1
+
+    def reaches(self, key: SeriesKey, position: int) -> bool:
+        return key in self._series and self._series[key].points["position"][-1] >= position
 
     def enforce_budget(self) -> None:
         """Series that may be pooled get a quarter of the memory, and frames what is left."""

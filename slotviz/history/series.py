@@ -77,10 +77,10 @@ class SeriesBuffer:
         return SOURCES[self._weakest]
 
     def extend(self, positions: Array, values: Array, source: Source) -> None:
-        """Adds points in time order. A point at the last position replaces the one there."""
+        """Adds points in time order. They replace any that are not earlier than they are."""
         size = len(self.points)
-        if size and self.points["position"][-1] == positions[0]:
-            size -= 1
+        if size and self.points["position"][-1] >= positions[0]:
+            size = int(self.points["position"].searchsorted(positions[0]))
         end = size + len(positions)
         if end > len(self._storage):
             grown = np.empty(end + end // 4 + 64, POINT)

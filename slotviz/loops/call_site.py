@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from types import CodeType, FrameType
 
-_MACHINERY = ("tensorflow", "keras", "tf_keras", "slotviz", "contextlib", "threading")
+_MACHINERY = ("tensorflow", "keras", "tf_keras", "slotviz", "contextlib", "threading", "IPython")
 _LOOPS = ("train_step", "fit")
 
 Site = dict[CodeType, int]
@@ -19,10 +19,17 @@ def here() -> Site:
 
 
 def is_after(update: Site) -> bool:
-    for code, offset in _positions():
-        if update.get(code, offset) != offset:
-            return offset > update[code]
-    return False
+    return _distance(update) > 0
+
+
+def is_before(update: Site) -> bool:
+    """Both are false for code that has nothing to do with the training step."""
+    return _distance(update) < 0
+
+
+def _distance(update: Site) -> int:
+    distances = (offset - update.get(code, offset) for code, offset in _positions())
+    return next(filter(None, distances), 0)
 
 
 def _positions() -> Iterator[tuple[CodeType, int]]:

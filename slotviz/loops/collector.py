@@ -12,15 +12,18 @@ import numpy as np
 from slotviz.history.frames import Frame
 from slotviz.history.history import History
 from slotviz.history.series import STEP_SIZE, SeriesKey, Source
+from slotviz.loops import call_site
 from slotviz.loops.eager_feed import EagerFeed
 from slotviz.loops.feed import Feed
-from slotviz.loops.journal import is_tracing
-from slotviz.loops.ledger import Ledger
+from slotviz.loops.journal import in_function
+from slotviz.loops.ledger import Ledger, state_key
 from slotviz.loops.pacing import Pacer
+from slotviz.loops.session_feed import SessionFeed
 from slotviz.loops.step_size import StepMeasure
+from slotviz.optimizers.session_subject import SessionSubject
 from slotviz.optimizers.subject import Inventory, Subject
-from slotviz.state.catalog import Catalog
-from slotviz.state.summary import summarize
+from slotviz.state.catalog import VALUE, Catalog
+from slotviz.state.summary import MEAN, summarize
 
 _log = logging.getLogger("slotviz")
 # A frame's tile has at most this many cells, and fewer if 32 frames would not fit the memory.
@@ -64,7 +67,11 @@ class Collector:
             self.feed.close()
         self.feed, self._optimizer, self._measure = None, self.subject.optimizer, None
         if root := self.subject.tree():
-            self.feed = EagerFeed(self, root, f"the optimizer became {root.adapter.class_name}")
+            subject, reason = self.subject, f"the optimizer became {root.adapter.class_name}"
+            if isinstance(subject, SessionSubject):
+                self.feed = SessionFeed(self, subject, root, reason)
+            else:
+                self.feed = EagerFeed(self, root, reason)
 
     def close(self) -> None:
         with self._lock:
@@ -133,6 +140,8 @@ class Collector:
             if trains:
                 self.history.status = "training"
                 self._after_call(self.feed)
+            elif self._measure:
+                self._measure, self._measure_next = None, True
             self.serve()
             self.pacer.worked(perf_counter() - now)
 
@@ -162,7 +171,7 @@ class Collector:
     def catch_up(self, frame: bool = False) -> bool:
         """Brings the history up to date. False if the variables cannot be read now."""
         with self.working():
-            if self._depth or is_tracing() or self.history.status == "detached":
+            if self._depth or in_function() or self.history.status == "detached":
                 return False
             if self.subject.is_gone or self.subject.lent_to not in (None, threading.get_ident()):
                 return False
@@ -197,6 +206,16 @@ class Collector:
             self.history.epochs.append((self.history.position, number))
             self.pacer.worked(perf_counter() - started)
 
+    def log(self, key: SeriesKey, value: float) -> None:
+        """A user's value: for the latest update or, from a line above the update, for the next."""
+        with self.working():
+            if self.feed and not call_site.is_before(self.feed.site):
+                self.feed.log(key, value, "logged")
+                return
+            if self.feed:
+                self.feed.drain()
+            self.log_at(None, key, value, "logged")
+
     def log_at(self, position: int | None, key: SeriesKey, value: float, source: Source) -> None:
         place = self.history.position if position is None else position
         self.history.extend(key, np.array([place]), np.array([value]), source)
@@ -225,8 +244,23 @@ class Collector:
             ]
             self.history.add_frame(Frame.of(self.history.position, catalog, summaries))
             self._measure_next = True
+            self._log_scalars(self.history.frames.all[-1])
         finally:
             self.pacer.framed(perf_counter() - started)
+
+    def _log_scalars(self, frame: Frame) -> None:
+        """The optimizer's scalars that no hook can record at every update."""
+        if self.ledger.latest_update == frame.position - 1 >= self.history.segments[-1].start:
+            for (path, name), quantity in frame.catalog.quantities.items():
+                key = state_key(frame.catalog.by_path[path].name)
+                if (
+                    name == VALUE
+                    and not quantity.layout.shape
+                    and not self.history.reaches(key, frame.position - 1)
+                ):
+                    self.log_at(
+                        frame.position - 1, key, frame.summary((path, name)).stats[MEAN], "applied"
+                    )
 
     def _after_call(self, feed: Feed) -> None:
         history, pacer = self.history, self.pacer

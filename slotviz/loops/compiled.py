@@ -7,7 +7,7 @@ from typing import Any
 
 from slotviz.loops.journal import Journal
 from slotviz.optimizers.dataflow import flatten_function
-from slotviz.optimizers.tensors import replicas
+from slotviz.optimizers.tensors import handle_ids
 from slotviz.optimizers.tree import Node
 
 
@@ -69,15 +69,11 @@ class Classifier:
     def _updates(self, trace: Any, captured: set[int]) -> bool:
         counters = [node.adapter.counter for node in self._root.walk()]
         if counters := [counter for counter in counters if counter is not None]:
-            return not captured.isdisjoint(_handles(counters))  # Polling finds out if they move.
-        return self._writes(trace, captured & _handles(self._weights()))
+            return not captured.isdisjoint(handle_ids(counters))  # Polling finds out if they move.
+        return self._writes(trace, captured & handle_ids(self._weights()))
 
     @staticmethod
     def _writes(trace: Any, handles: set[int]) -> bool:
         return bool(handles) and any(
             not handles.isdisjoint(op.written()) for op in flatten_function(trace)
         )
-
-
-def _handles(variables: Sequence[Any]) -> set[int]:
-    return {id(copy.handle) for variable in variables for copy in replicas(variable)}

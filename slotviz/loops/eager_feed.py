@@ -35,16 +35,18 @@ def backend_of(root: Node) -> str:
 
 class EagerFeed:
     def __init__(self, collector: "Collector", root: Node, reason: str) -> None:
-        self._collector, self._root = collector, root
+        self._collector, self.root = collector, root
         self._subject, self._ledger = collector.subject, collector.ledger
         self.backend = backend_of(root)
         self.hooks = UpdateHooks.of(root.adapter.optimizer)
         self.journal = self.hooks.journal
         self.polled = False  # Whether the latest call bypassed the journal.
+        self.in_keras_batch = False
         self._poller = Poller(root, self._subject, collector.history, self._ledger)
         self._classifier = Classifier(root, self.journal, lambda: collector.inventory().trained)
         self._patches = Patches(collector.report)
         self._cursor = self.journal.count()
+        self._last_read: int | None = None  # The position of the last update read from it.
         self._logged: list[tuple[int, SeriesKey, float, Source]] = []
         self._calls, self._batches_per_call = 0, self.journal.capacity
         self._drained_functions: set[int] = set()
@@ -54,6 +56,10 @@ class EagerFeed:
         if self.backend == "tensorflow":
             for kind in function_classes():
                 self._patches.around(kind, "__call__", self._calling)
+
+    @property
+    def site(self) -> call_site.Site:
+        return self.hooks.site
 
     def close(self) -> None:
         self._patches.undo()
@@ -66,7 +72,7 @@ class EagerFeed:
 
     def drain(self) -> None:
         self._read_journal()
-        self._ledger.see_counter(read_counter(self._root, self._subject.scalar))
+        self._ledger.see_counter(read_counter(self.root, self._subject.scalar))
 
     def log(self, key: SeriesKey, value: float, source: Source) -> None:
         count = self.journal.count()
@@ -87,6 +93,8 @@ class EagerFeed:
     def _read_journal(self) -> None:
         self._poller.flush()
         start, stop = self._cursor, self.journal.count()
+        if self.journal.has_late_writes and self._last_read is not None:
+            self._ledger.amend_taps(self._last_read, self.journal.read(start - 1, start))
         logged, self._logged, self._cursor = self._logged, [], stop
         calls, self._calls = self._calls, 0
         if stop == start:
@@ -102,6 +110,7 @@ class EagerFeed:
                 "its earliest ones. Run fewer batches in each call of the tf.function."
             )
         latest = self._ledger.add(stop - kept, columns)
+        self._last_read = self._ledger.latest_update
         for batch, key, value, source in logged:
             if batch >= kept and latest[batch - kept] >= 0:
                 self._collector.history.extend(
@@ -117,7 +126,7 @@ class EagerFeed:
         expected = verdict.trains or not verdict.traces
         before, count = None, 0
         if expected:
-            collector.enter(trains=verdict.trains)
+            collector.enter()
         try:
             if verdict.blind or not verdict.traces:
                 before, count = self.before_blind_call(), self.journal.count()
@@ -133,7 +142,7 @@ class EagerFeed:
         self, call: Call, blind: Sequence[Any], journaled: bool, before: Counters | None, count: int
     ) -> None:
         self.polled = False
-        if not self._collector.in_fit:
+        if not self.in_keras_batch:
             self.hooks.site = call_site.here()
         if id(call.target) not in self._drained_functions:  # It may run many batches at once.
             self._drained_functions.add(id(call.target))
@@ -142,4 +151,5 @@ class EagerFeed:
             return
         if before or not call.failed:  # With no counter, only a finished call shows an update.
             with self._collector.working():
-                self.after_blind_call(before, blind)
+                # Only Keras' own step is known to apply the rate in the way that a proof assumes.
+                self.after_blind_call(before, blind if self.in_keras_batch else ())

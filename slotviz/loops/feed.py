@@ -3,9 +3,14 @@
 from typing import Protocol
 
 from slotviz.history.series import SeriesKey, Source
+from slotviz.loops.call_site import Site
 
 
 class Feed(Protocol):
+    @property
+    def site(self) -> Site:
+        """Where in the user's code the latest update was applied."""
+
     def drain(self) -> None:
         """Books every update so far."""
 

@@ -88,7 +88,7 @@ class FitHooks:
         self._in_batch = True
         self._collector.enter()
         if feed := self._feed:
-            feed.polled = False
+            feed.polled, feed.in_keras_batch = False, True
             if feed.backend == "jax":
                 with self._collector.working():
                     self._before = feed.before_blind_call()
@@ -100,6 +100,8 @@ class FitHooks:
         self._in_batch = False
         before, self._before, feed = self._before, None, self._feed
         try:
+            if feed:
+                feed.in_keras_batch = False
             if feed and (before is not None or feed.polled or not self._loss_is_tracked):
                 with self._collector.working():
                     if before is not None:
@@ -206,7 +208,7 @@ class FitHooks:
 
 
 def _loss_trackers(model: Any) -> list[Any]:
-    compiled = getattr(vars(model).get("compiled_loss"), "_loss_metric", None)  # Keras 2's.
+    compiled = getattr(vars(model).get("compiled_loss"), "_total_loss_mean", None)  # Keras 2's.
     found: list[Any] = [compiled, vars(model).get("_loss_tracker"), *model.metrics]
     return list({id(m): m for m in found if is_a(m, "Mean") and m.name == LOSS}.values())
 

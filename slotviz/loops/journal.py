@@ -33,9 +33,15 @@ def is_tracing() -> bool:
     return tf is not None and not tf.executing_eagerly()
 
 
+def in_function() -> bool:
+    """Unlike `is_tracing`, false in plain graph mode."""
+    return is_tracing() and bool(sys.modules["tensorflow"].inside_function())
+
+
 class Journal:
     def __init__(self) -> None:
         self.capacity = CAPACITY
+        self.has_late_writes = False  # Whether a batch can change after it has been counted.
         self._eager_count = 0
         self._count: Any = None  # A TensorFlow variable, once compiled code takes part.
         self._rings: dict[tuple[Channel, int, bool], Any] = {}
@@ -68,6 +74,7 @@ class Journal:
 
     def write(self, channel: Channel, value: Any, back: int = 0) -> None:
         """Writes for the batch under way or, with `back`, for one that has been counted."""
+        self.has_late_writes |= back > 0
         key = (channel, self.capacity, is_tracing())
         if key not in self._rings:
             empty = np.full((self.capacity, 2), -np.inf)

@@ -53,6 +53,10 @@ class Ledger:
             self.latest_update = self._history.position - 1
         return positions
 
+    def count_one(self, counted: bool) -> Array:
+        """One update, which the framework's counter may have counted too."""
+        return self.advance(1, (self._counter or 0) + 1 if counted else None)
+
     def skip(self, batches: int, columns: Mapping[Channel, Column]) -> None:
         """Counts the updates among batches that were overwritten before `columns` were read."""
         counter = columns.get(Channel("counter"))
@@ -82,6 +86,12 @@ class Ledger:
             self._history.extend(key, positions[kept], column.values[kept], source)
         return np.maximum.accumulate(np.maximum(positions, before))
 
+    def amend_taps(self, position: int, columns: Mapping[Channel, Column]) -> None:
+        """Takes one batch that has been booked, for the taps that came after its update."""
+        if columns and _applied(columns)[0]:
+            for key, column in self._taps(columns).items():
+                self._history.extend(key, np.array([position]), column.values, "tap")
+
     def _jumps(self, counters: Array, applied: Array) -> list[int]:
         moves = np.diff(counters, prepend=self._counter or 0)
         # An update that leaves a working counter where it was means that it had been set back.
@@ -100,16 +110,19 @@ class Ledger:
             series.append(
                 (SeriesKey(LOSS), "applied", self._accumulate(loss, fed, applied) if fed else loss)
             )
-        taps: dict[SeriesKey, Column] = {}
         for channel, column in columns.items():
             if channel.kind == "state":
                 series.append((state_key(channel.name), "applied", column))
-            elif channel.kind == "tap":
-                path = None if channel.detail is None else self._path_of(channel.detail)
-                if path or channel.detail is None:
-                    key = SeriesKey(channel.name, path, "tap")
-                    taps[key] = overlay(taps.get(key), column)
-        return series + [(key, "tap", column) for key, column in taps.items()]
+        return series + [(key, "tap", column) for key, column in self._taps(columns).items()]
+
+    def _taps(self, columns: Mapping[Channel, Column]) -> dict[SeriesKey, Column]:
+        taps: dict[SeriesKey, Column] = {}
+        for channel in (channel for channel in columns if channel.kind == "tap"):
+            path = None if channel.detail is None else self._path_of(channel.detail)
+            if path or channel.detail is None:  # A variable that is not watched has no path.
+                key = SeriesKey(channel.name, path, "tap")
+                taps[key] = overlay(taps.get(key), columns[channel])
+        return taps
 
     def _accumulate(self, loss: Column, fed: Column, applied: Array) -> Column:
         """An accumulated update's loss is the mean over the batches that went into it."""

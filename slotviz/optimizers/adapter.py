@@ -1,5 +1,6 @@
 """What slotviz needs to know about one optimizer object, whatever its generation."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -33,10 +34,12 @@ class Adapter:
     meanings: ClassVar[Mapping[str, Mapping[str, Meaning]]] = {}
     # Attributes that list variables which are held, and better named, elsewhere.
     indexes: ClassVar[tuple[str, ...]] = ()
+    # Attributes that hold no state of their own.
+    ignored: ClassVar[tuple[str, ...]] = ()
     # Containers whose scalars are known to belong to no variable.
     global_state: ClassVar[tuple[str, ...]] = ()
     unbuilt_note: ClassVar[str] = (
-        "{name} is not built yet: it creates its slots at the first training step."
+        "{name} is not built yet, so it has no slots. They appear at the first training step."
     )
 
     def __init__(self, optimizer: Any) -> None:
@@ -102,9 +105,18 @@ class Adapter:
         """Variables that configure the optimizer, as opposed to state that it accumulates."""
         return [self.rate_setting] if is_variable(self.rate_setting) else []
 
+    def rate_tensors(self) -> list[Any]:
+        """Attributes that may hold the learning rate as a tensor of a session's graph."""
+        return []
+
     def given_name(self, slot: Any, owner: Any) -> str | None:
         """The name that the author gave this state, if any."""
-        return None
+        return self.unless_automatic(str(slot.name).partition(":")[0])
+
+    @staticmethod
+    def unless_automatic(name: str) -> str | None:
+        name = name.rpartition("/")[2]
+        return None if re.fullmatch(r"[Vv]ar(iable)?(_\d+)?", name) else name
 
     def slot_name(self, slot: Any, owner: Any, route: Route) -> str:
         words = [key.strip("_") for key in route if isinstance(key, str) and key.isidentifier()]
@@ -144,12 +156,19 @@ class Adapter:
                 return meaning
         return self.meanings.get("", {}).get(slot_name, UNDESCRIBED)
 
+    def has_momentum(self) -> bool | None:
+        """None if the optimizer has no such hyperparameter."""
+        momentum = self.state.get("momentum")
+        return bool(momentum) if isinstance(momentum, (int, float)) else None
+
     def stateless_note(self) -> str:
         """Why a built optimizer has no slots."""
-        momentum = self.hyperparameters().get("momentum")
-        if isinstance(momentum, (int, float)) and momentum == 0:
+        if self.has_momentum() is False:
             return (
-                f"{self.class_name} with momentum 0 keeps no slots. The hyperparameter momentum "
-                "must be above 0 for the accumulator of that name to exist."
+                f"{self.class_name} with momentum 0 keeps no slots. Set the hyperparameter "
+                "momentum above 0 to get the accumulator of that name."
             )
-        return f"{self.class_name} keeps no state for each variable, so it has no slots."
+        return (
+            f"{self.class_name} keeps no state for each variable, so it has no slots. "
+            "Its weights and learning rate can still be watched."
+        )

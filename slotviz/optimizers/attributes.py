@@ -1,7 +1,7 @@
 """Finding what an object holds, in whatever containers its author chose."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -14,7 +14,10 @@ _BOOKKEEPING = ("_self_", "_tracke", "_distribut", "_deferred", "_unconditional_
 
 
 def held(
-    owner: object, wanted: Callable[[Any], bool], stop: Callable[[Any], bool] = lambda _: False
+    owner: object,
+    wanted: Callable[[Any], bool],
+    stop: Callable[[Any], bool] = lambda _: False,
+    skip: Container[str] = (),
 ) -> Iterator[tuple[Route, Any]]:
     """Every wanted value that `owner` holds, through containers and plain helper objects."""
     seen = {id(owner)}
@@ -31,7 +34,8 @@ def held(
                 yield from visit((*route, key), member)
 
     for name, value in _attributes(owner):
-        yield from visit((name,), value)
+        if name not in skip:
+            yield from visit((name,), value)
 
 
 def is_helper(value: object) -> bool:
@@ -39,7 +43,7 @@ def is_helper(value: object) -> bool:
     if isinstance(value, (type, FunctionType, MethodType, ModuleType)):
         return False
     if (
-        is_a(value, "_DynamicLossScaleState", "LearningRateSchedule")
+        is_a(value, "_DynamicLossScaleState", "LossScale", "LearningRateSchedule")
         or type(value).__name__ == "Module"
     ):
         return True

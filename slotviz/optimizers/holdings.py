@@ -35,7 +35,12 @@ class Holdings:
 def loose_state(node: Node) -> list[tuple[Route, Any]]:
     """Every variable that an optimizer holds, but for its counter and settings."""
     adapter = node.adapter
-    found = held(adapter.optimizer, is_variable, lambda v: is_optimizer(v) or is_a(v, "Layer"))
+    found = held(
+        adapter.optimizer,
+        is_variable,
+        lambda v: is_optimizer(v) or is_a(v, "Layer"),
+        adapter.ignored,
+    )
     skipped = {identity(v) for v in (adapter.counter, *adapter.settings()) if v is not None}
     unique: dict[int, tuple[Route, Any]] = {}
     for route, variable in sorted(found, key=lambda item: _route_order(item[0], adapter.indexes)):

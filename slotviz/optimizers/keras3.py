@@ -1,12 +1,11 @@
 """Keras 3 optimizers, on any backend."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from slotviz.optimizers import meanings as m
-from slotviz.optimizers.adapter import Adapter, Slot
-from slotviz.optimizers.tensors import shape_of
+from slotviz.optimizers.indexed import IndexedAdapter
 from slotviz.state.catalog import Meaning
 
 # Built-in class -> list attribute -> slot name. Position in a list is the variable's index.
@@ -91,59 +90,35 @@ MEANINGS: dict[str, dict[str, Meaning]] = {
 }
 
 
-class Keras3(Adapter):
+class Keras3(IndexedAdapter):
     entry_points = ("apply", "apply_gradients")
     update_point = "_backend_update_step"
     update_rule = ("update_step", "_backend_update_step", "_parallel_update_step")
     meanings = MEANINGS
-    indexes = ("_variables",)
-    slot_lists: ClassVar[Mapping[str, Mapping[str, str]]] = SLOT_LISTS
+    slot_lists = SLOT_LISTS
 
     @property
     def built(self) -> bool:
         return bool(self.state.get("built"))
 
     @property
-    def counter(self) -> Any:
-        return self.state["_iterations"]
-
-    @property
     def batches_per_update(self) -> int:
         return int(self.state.get("gradient_accumulation_steps") or 1)
-
-    @property
-    def rate_setting(self) -> Any:
-        return self.state.get("_learning_rate")
 
     def applied_rate(self, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Any:
         return args[2] if len(args) > 2 else kwargs["learning_rate"]
 
-    def _index(self, variable: Any) -> int | None:
+    def index_of(self, variable: Any) -> int | None:
         try:
             return int(self.optimizer._get_variable_index(variable))
         except (KeyError, AttributeError):
             return None
 
-    def trains(self, variable: Any) -> bool:
-        return self._index(variable) is not None
-
     def trained(self, candidates: Sequence[Any]) -> list[Any]:
-        return list(self.state["_trainable_variables"])
+        return list(self.state.get("_trainable_variables", ()))
 
     def trained_count(self) -> int | None:
-        return len(self.state["_trainable_variables"])
-
-    def known_slots(self, candidates: Sequence[Any]) -> Iterator[Slot]:
-        owners = {self._index(variable): variable for variable in self.trained(candidates)}
-        for class_name in self.builtin_names():
-            for attribute, name in self.slot_lists.get(class_name, {}).items():
-                slots = self.state.get(attribute)
-                if isinstance(slots, (list, tuple)) and len(slots) == self.trained_count():
-                    for index, slot in enumerate(slots):
-                        if slot is not None:
-                            # Adafactor fills the factor lists with unused scalars for vectors.
-                            filler = name in ("r", "c") and not shape_of(slot)
-                            yield Slot(None if filler else owners.get(index), name, slot)
+        return len(self.trained(()))
 
     def given_name(self, slot: Any, owner: Any) -> str | None:
         name = str(slot.name).partition(":")[0].rpartition("/")[2]
@@ -154,4 +129,4 @@ class Keras3(Adapter):
                 name = name.removeprefix(f"{prefix}_")
             if name == owner.name:
                 return None
-        return None if re.fullmatch(r"[Vv]ar(iable)?(_\d+)?", name) else name
+        return self.unless_automatic(name)

@@ -11,6 +11,7 @@ SQUARE = Meaning(
     "Running mean of the squared gradient (second moment).", "v ← β₂·v + (1−β₂)·g²", False
 )
 SQUARE_PEAK = Meaning("Largest second moment so far (AMSGrad).", "v̂ ← max(v̂, v)", False)
+SHORT_ADAM = {"m": MEAN, "v": SQUARE, "vhat": SQUARE_PEAK}
 INFINITY_NORM = Meaning("Decaying peak of the gradient's size.", "u ← max(β₂·u, |g|)", False)
 LAST_STEP = Meaning(
     "Accumulated step, learning rate included. Not the hyperparameter.",

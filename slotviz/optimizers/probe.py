@@ -14,7 +14,14 @@ import numpy as np
 
 from slotviz.optimizers.attributes import is_helper
 from slotviz.optimizers.dataflow import Op, flatten_function
-from slotviz.optimizers.tensors import identity, is_variable, raw, shape_of
+from slotviz.optimizers.tensors import (
+    identity,
+    is_tf_variable,
+    is_variable,
+    raw,
+    replicas,
+    shape_of,
+)
 from slotviz.optimizers.tree import is_optimizer
 
 T = TypeVar("T")
@@ -60,7 +67,9 @@ def stand_in(original: T) -> T:
     def duplicate(value: Any, depth: int) -> Any:
         if id(value) in copies:
             return copies[id(value)]
-        if depth > 8 or is_variable(value):
+        if is_variable(value):
+            return copies.setdefault(id(value), _first_replica(value))
+        if depth > 8:
             return value
         if isinstance(value, MethodType):
             return MethodType(value.__func__, copies.get(id(value.__self__), value.__self__))
@@ -95,6 +104,18 @@ def stand_in(original: T) -> T:
     return duplicate(original, 0)
 
 
+def _first_replica(variable: Any) -> Any:
+    """Tracing under a strategy would use up the keys of collectives, so a probe leaves it."""
+    first = replicas(variable)[0]
+    if first is raw(variable):
+        return variable
+    if is_tf_variable(variable):
+        return first
+    wrapper = object.__new__(type(variable))
+    vars(wrapper).update(vars(variable), _value=first)
+    return wrapper
+
+
 def trace(function: Callable[..., Any], *specs: Any) -> Any:
     """The concrete function. Creating a variable is refused: it could not be undone."""
     import tensorflow as tf
@@ -123,8 +144,11 @@ def trace_update(
         if "_distribution_strategy" in vars(twin):
             vars(twin)["_distribution_strategy"] = tf.distribute.get_strategy()
 
+        targets = list(map(_first_replica, variables))
+
         def update(gradients: list[Any]) -> None:
-            twin.apply_gradients(list(zip(gradients, variables, strict=True)))
+            # No `zip`: TensorFlow 2.12's AutoGraph does not know its `strict`.
+            twin.apply_gradients([(gradients[index], v) for index, v in enumerate(targets)])
 
         specs = [tf.TensorSpec(shape_of(variable), raw(variable).dtype) for variable in variables]
         return flatten_function(trace(update, specs), [identity(v) for v in variables])

@@ -20,6 +20,11 @@ from slotviz.state.layout import Array, Axes, Tensor, layout_of
 from slotviz.state.paths import Namer, join, matches
 from slotviz.state.text import listing, type_name
 
+_FROZEN = "A frozen layer has no slots. To train it, set trainable = True and compile again."
+_UNINITIALIZED = (
+    "Some variables have no value in the session yet. Run their initializer, or restore them."
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Inventory:
@@ -43,7 +48,7 @@ class Inventory:
 
 class Subject:
     def __init__(self, model: Any, optimizer: Any = None, layers: Sequence[str] = ()) -> None:
-        source = as_source(model)
+        source = self._accept(model)
         self._optimizer = optimizer
         self._layers = layers
         self._sorter = Sorter(self._find_users)
@@ -89,14 +94,14 @@ class Subject:
 
     def require_optimizer(self) -> None:
         if self.optimizer is None:
-            what = "list of variables" if isinstance(self.model, list) else type_name(self.model)
+            what = type_name(self.model) if hasattr(self.model, "name") else "set of variables"
             advice = "Compile it, or pass" if is_a(self.model, "Model") else "Pass"
             raise SlotvizError(
                 f"This {what} has no optimizer. {advice} one as the second argument."
             )
 
     def require_matches(self) -> None:
-        paths = [entry.path for entry in self._model_variables()]
+        paths = [entry.path for entry in self.model_variables()]
         for pattern in self._layers if paths else ():
             if not any(matches(path, [pattern]) for path in paths):
                 raise SlotvizError(
@@ -105,18 +110,31 @@ class Subject:
 
     def inventory(self) -> Inventory:
         self._wake()
-        entries, root = self._model_variables(), self.tree()
+        entries, root = self.model_variables(), self.tree()
         candidates = [entry.variable for entry in entries]
         holdings = self._sorter.sort(root, candidates) if root else Holdings()
         note = _why_no_slots(root, holdings, entries)
+        state = [piece for pieces in (holdings.state, *holdings.slots.values()) for piece in pieces]
+        everything = [*candidates, *(piece.variable for piece in state)]
+        ready = self.readable([variable for variable in everything if is_real(variable)])
+        if not note and any(is_real(v) and identity(v) not in ready for v in everything):
+            note = _UNINITIALIZED
         listed, variables = [], {}
         for entry in entries:
-            if is_real(entry.variable) and (not self._layers or matches(entry.path, self._layers)):
+            if identity(entry.variable) in ready and (
+                not self._layers or matches(entry.path, self._layers)
+            ):
                 slots = holdings.slots.get(identity(entry.variable), [])
                 pieces = [Held(WEIGHT, entry.variable, meanings.WEIGHT), *slots]
-                pieces = [piece for piece in pieces if is_real(piece.variable)]
+                pieces = [piece for piece in pieces if identity(piece.variable) in ready]
                 variables.update({(entry.path, piece.name): piece.variable for piece in pieces})
-                why = "" if slots else _why_none_for(entry, root) or note
+                why = (
+                    ""
+                    if pieces[1:]
+                    else _UNINITIALIZED
+                    if slots
+                    else _why_none_for(entry, root) or note
+                )
                 quantities = tuple(_quantity(piece, entry) for piece in pieces)
                 shared = tuple(entry.shared_with)
                 listed.append(
@@ -126,7 +144,7 @@ class Subject:
                 )
         layer = Namer(*(entry.path.partition("/")[0] for entry in entries)).unique(OPTIMIZER_LAYER)
         for piece in holdings.state:
-            if is_real(piece.variable):
+            if identity(piece.variable) in ready:
                 quantity = _quantity(Held(VALUE, piece.variable, piece.meaning), None)
                 listed.append(Variable(join(layer, piece.name), (layer,), piece.name, (quantity,)))
                 variables[listed[-1].path, VALUE] = piece.variable
@@ -159,7 +177,14 @@ class Subject:
         if self.lent_to is not None:
             self.model.jax_state_sync()
 
-    def _model_variables(self) -> list[ModelVariable]:
+    def readable(self, variables: Sequence[Any]) -> set[int]:
+        """The identities of those that have a value."""
+        return set(map(identity, variables))
+
+    def _accept(self, model: Any) -> Any:
+        return as_source(model)
+
+    def model_variables(self) -> list[ModelVariable]:
         return [] if self.model is None else model_variables(self.model)
 
     def _find_users(self, optimizer: Any, variables: Sequence[Any], state: Sequence[Any]) -> Any:
@@ -174,7 +199,7 @@ class Subject:
         return OptimizerInfo(f"{name} ({node.line})" if node.line else name, texts)
 
     def _setting_text(self, value: Any) -> str:
-        if is_variable(value):
+        if is_variable(value) and identity(value) in self.readable([value]):
             value = self.copies([value])[0]
             value = str(value.shape) if value.ndim else value.item()
         if isinstance(value, (bool, int, str)):
@@ -203,18 +228,18 @@ def _title(node: Node | None) -> str:
 
 def _why_no_slots(root: Node | None, holdings: Holdings, entries: list[ModelVariable]) -> str:
     if not entries:
-        return "The model has no variables yet: it creates them when it first sees data."
+        return "The model has no variables yet. It creates them when it first sees data."
     if root is None:
         return "The model has no optimizer yet. Slots appear after compile and the first step."
     if any(identity(entry.variable) in holdings.slots for entry in entries):
         return ""
     if all(entry.frozen for entry in entries):
-        return "Every layer is frozen, and an optimizer keeps no slots for what it does not train."
+        return _FROZEN
     adapter = root.leaves()[0].adapter
     if not any(leaf.adapter.built for leaf in root.leaves()):
         return adapter.unbuilt_note.format(name=adapter.class_name)
     if holdings.slots:
-        return f"{adapter.class_name} was built for other variables than these."
+        return f"{adapter.class_name} was built for other variables. Pass the optimizer that trains these."
     if any(piece.meaning is meanings.UNOWNED for piece in holdings.state):
         return "No state could be tied to a variable. All of it is listed under optimizer."
     return adapter.stateless_note()
@@ -226,9 +251,9 @@ def _why_none_for(entry: ModelVariable, root: Node | None) -> str:
         if adapter.trains(entry.variable):
             return "" if adapter.overrides(adapter.update_rule) else adapter.stateless_note()
     if entry.frozen:
-        return "This layer is frozen, and an optimizer keeps no slots for what it does not train."
+        return _FROZEN
     if not entry.variable.trainable:
         return "This variable is not trainable, so the optimizer keeps no slots for it."
     if any(adapter.trained_count() for adapter in built):
-        return "The optimizer was not given this variable when it was built, so it has no slots."
+        return "This optimizer was built without this variable, so it has no slots for it."
     return ""

@@ -5,7 +5,7 @@ import functools
 import math
 import sys
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -68,6 +68,12 @@ def replicas(variable: Any) -> tuple[Any, ...]:
     """A distributed variable's local copies, or the variable alone."""
     variable = raw(variable)
     return tuple(variable.values) if is_a(variable, "DistributedVariable") else (variable,)
+
+
+def handle_ids(variables: Iterable[Any]) -> set[int]:
+    """What a traced function's captured inputs can be compared with."""
+    copies = (copy for variable in variables for copy in replicas(variable))
+    return {id(copy.handle) for copy in copies if hasattr(copy, "handle")}
 
 
 def shape_of(variable: Any) -> tuple[int, ...]:

@@ -7,12 +7,19 @@ from typing import Any
 from slotviz.errors import SlotvizError
 from slotviz.optimizers.adapter import Adapter
 from slotviz.optimizers.attributes import held
+from slotviz.optimizers.get_updates import GetUpdates
+from slotviz.optimizers.keras2 import Keras2
 from slotviz.optimizers.keras3 import Keras3
+from slotviz.optimizers.optimizer_v2 import OptimizerV2
 from slotviz.optimizers.tensors import is_a
+from slotviz.optimizers.train_v1 import TrainV1
 from slotviz.state.paths import Namer
 from slotviz.state.text import type_name
 
-ACCEPTED_OPTIMIZERS = "a Keras 3 optimizer, or a wrapper around one"
+ACCEPTED_OPTIMIZERS = (
+    "an optimizer of Keras 2 or 3, of optimizers.legacy or of tf.compat.v1.train, a get_updates "
+    "one, or a wrapper that has apply_gradients and holds one of these"
+)
 
 
 @dataclass(eq=False)
@@ -35,9 +42,19 @@ class Node:
 
 
 def adapter_class(value: object) -> type[Adapter] | None:
-    if is_a(value, "BaseOptimizer"):
-        return Keras3
-    return None
+    for base, adapter in (
+        ("BaseOptimizer", Keras3),
+        ("_BaseOptimizer", Keras2),
+        ("OptimizerV2", OptimizerV2),
+    ):
+        if is_a(value, base):
+            return adapter
+    if not is_a(value, "Optimizer"):  # The two oldest generations share this name.
+        return None
+    modules = [kind.__module__ for kind in type(value).__mro__]
+    if "tensorflow.python.training.optimizer" in modules:
+        return TrainV1
+    return GetUpdates if any(module.endswith(".optimizer_v1") for module in modules) else None
 
 
 def is_optimizer(value: object) -> bool:

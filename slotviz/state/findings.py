@@ -4,6 +4,8 @@ import html
 from dataclasses import dataclass
 from typing import Literal
 
+KINDS = ("no-slots",)
+
 
 @dataclass(frozen=True, repr=False)
 class Finding:

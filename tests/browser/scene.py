@@ -9,7 +9,8 @@ SETUP = """
 import os, time, ipykernel, keras, numpy as np
 rng = np.random.default_rng(0)
 x, y = rng.normal(size=(64, 20)).astype("f4"), rng.normal(size=(64, 2)).astype("f4")
-layers = [keras.layers.Dense(n, name=name) for name, n in {"first": 300, "wide": 200, "head": 2}.items()]
+sizes = {"first": 300, "wide": 200, "head": 2}
+layers = [keras.layers.Dense(size, name=name) for name, size in sizes.items()]
 model = keras.Sequential([keras.Input((20,)), *layers], name="net")
 schedule = keras.optimizers.schedules.PiecewiseConstantDecay([19], [1e-3, 1e-4])
 model.compile(keras.optimizers.Adam(schedule), "mse")
@@ -54,7 +55,7 @@ def open_layer(view, name):
 
 def drawn(plot, expression):
     """Something about the first trace, `trace`, or the layout that plotly holds."""
-    script = f"(plot) => {{ const trace = plot.data?.[0], layout = plot.layout; return trace && {expression}; }}"
+    script = f"({{ data: [trace] = [], layout }}) => trace && {expression}"
     return plot.locator(".js-plotly-plot").evaluate(script)
 
 

@@ -162,7 +162,8 @@ def test_saved_files_are_clean(tmp_path):
     (tmp_path / "model.pickle").write_bytes(pickle.dumps(model))
     code = (
         "import sys; sys.modules['slotviz'] = None; import keras, pickle\n"
-        "for m in keras.models.load_model('watched.keras'), pickle.load(open('model.pickle', 'rb')):\n"
+        "pickled = pickle.load(open('model.pickle', 'rb'))\n"
+        "for m in keras.models.load_model('watched.keras'), pickled:\n"
         "    print(int(m.optimizer.iterations), len(m.optimizer.variables))"
     )
     output = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)

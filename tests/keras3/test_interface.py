@@ -172,7 +172,7 @@ def test_the_magic_finds_the_one_compiled_model_or_says_why_not(shell):
     with pytest.raises(slotviz.SlotvizError, match="no Keras model"):
         shell.run_line_magic("slotviz", "")
     shell.user_ns["base"] = mlp()
-    with pytest.raises(slotviz.SlotvizError, match="No model is compiled.*%slotviz base"):
+    with pytest.raises(slotviz.SlotvizError, match=r"No model is compiled.*%slotviz base"):
         shell.run_line_magic("slotviz", "")
     shell.user_ns["net"] = shell.user_ns["alias"] = mlp("adam")
     run = shell.run_line_magic("slotviz", "  # a comment")

@@ -1,0 +1,39 @@
+"""What Keras 3 and Keras 2.11+ share: slots in lists, at the index of their variable."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar
+
+from slotviz.optimizers.adapter import Adapter, Slot
+from slotviz.optimizers.tensors import shape_of
+
+
+class IndexedAdapter(Adapter):
+    indexes = ("_variables",)
+    # Built-in class -> list attribute -> slot name.
+    slot_lists: ClassVar[Mapping[str, Mapping[str, str]]]
+
+    @property
+    def counter(self) -> Any:
+        return self.state.get("_iterations")
+
+    @property
+    def rate_setting(self) -> Any:
+        return self.state.get("_learning_rate")
+
+    def index_of(self, variable: Any) -> int | None:
+        raise NotImplementedError
+
+    def trains(self, variable: Any) -> bool:
+        return self.index_of(variable) is not None
+
+    def known_slots(self, candidates: Sequence[Any]) -> Iterator[Slot]:
+        owners = {self.index_of(variable): variable for variable in self.trained(candidates)}
+        for class_name in self.builtin_names():
+            for attribute, name in self.slot_lists.get(class_name, {}).items():
+                slots = self.state.get(attribute)
+                if isinstance(slots, (list, tuple)) and len(slots) == self.trained_count():
+                    for index, slot in enumerate(slots):
+                        if slot is not None:
+                            # Adafactor fills the factor lists with unused scalars for vectors.
+                            filler = name in ("r", "c") and not shape_of(slot)
+                            yield Slot(None if filler else owners.get(index), name, slot)

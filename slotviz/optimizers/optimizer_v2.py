@@ -1,0 +1,97 @@
+"""OptimizerV2: `optimizers.legacy` and the private copy in `tensorflow.python.keras`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from slotviz.optimizers import meanings as m
+from slotviz.optimizers.adapter import Adapter, Slot
+from slotviz.optimizers.tensors import is_a, is_tf_variable, is_variable, raw
+from slotviz.state.layout import Array
+
+MEANINGS = {
+    "SGD": {"momentum": m.LAST_STEP},
+    **dict.fromkeys(("Adam", "NonFusedAdam", "Nadam"), m.SHORT_ADAM),
+    "Adamax": {"m": m.MEAN, "v": m.INFINITY_NORM},
+    "RMSprop": {"rms": m.RHO_SQUARE, "momentum": m.RMS_STEP, "mg": m.RHO_MEAN},
+    "Adagrad": {"accumulator": m.SQUARE_SUM},
+    "Adadelta": {"accum_grad": m.RHO_SQUARE, "accum_var": m.DELTA_SQUARE},
+    "Ftrl": {"accumulator": m.SQUARE_SUM, "linear": m.FTRL_LINEAR},
+}
+
+
+class OptimizerV2(Adapter):
+    update_point = "_prepare"
+    update_rule = ("_resource_apply_dense", "_resource_apply_sparse", "_prepare_local")
+    meanings = MEANINGS
+    indexes = ("_weights",)
+
+    @property
+    def _hyper(self) -> Mapping[str, Any]:
+        return self.state.get("_hyper", {})
+
+    @property
+    def built(self) -> bool:
+        return bool(self.state.get("_slots")) or self.counter is not None
+
+    @property
+    def counter(self) -> Any:
+        return self.state.get("_iterations")
+
+    @property
+    def rate_setting(self) -> Any:
+        return self._hyper.get("learning_rate", self._hyper.get("lr"))
+
+    def applied_rate(self, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Any:
+        prepared = [each["lr_t"] for each in (result or {}).values() if "lr_t" in each]
+        if prepared:
+            return max(prepared, key=lambda rate: rate.dtype.size)
+        # A subclass that prepares its own way. Calling a function again could change its answer.
+        if is_variable(self.rate_setting) and not self.state.get("_initial_decay"):
+            return self.rate_setting
+        if is_variable(self.rate_setting) or is_a(self.rate_setting, "LearningRateSchedule"):
+            return self.optimizer._decayed_lr("float32")
+        return None
+
+    def schedule_argument(self, counter: Any) -> Any:
+        import tensorflow as tf
+
+        return tf.cast(counter, tf.float32)
+
+    def decayed(self, rates: Array, counters: Array) -> Array:
+        decay = 0 if "Nadam" in self.builtin_names() else self.state.get("_initial_decay", 0)
+        return rates / (1 + decay * counters)
+
+    def settings(self) -> list[Any]:
+        return [value for value in self._hyper.values() if is_variable(value)]
+
+    def hyperparameters(self) -> dict[str, Any]:
+        values = {**super().hyperparameters(), **self._hyper}
+        if not self.state.get("_initial_decay"):
+            values.pop("decay", None)
+        return values
+
+    def has_momentum(self) -> bool | None:
+        return self.state.get("_momentum")
+
+    def _slots_of(self, variable: Any) -> Mapping[str, Any]:
+        variable = raw(variable)
+        if not is_tf_variable(variable):
+            return {}
+        key = variable._shared_name if variable._in_graph_mode else variable._unique_id
+        return self.state.get("_slots", {}).get(key, {})
+
+    def trains(self, variable: Any) -> bool:
+        return bool(self._slots_of(variable))
+
+    def trained(self, candidates: Sequence[Any]) -> list[Any]:
+        # Without slots of the usual kind it keeps no record, and a probe would change nothing.
+        return super().trained(candidates) or [v for v in candidates if v.trainable and self.built]
+
+    def trained_count(self) -> int | None:
+        return len(self.state.get("_slots", ()))
+
+    def known_slots(self, candidates: Sequence[Any]) -> Iterator[Slot]:
+        for variable in candidates:
+            yield from (Slot(variable, *item) for item in self._slots_of(variable).items())
+        for slots in self.state.get("_slots", {}).values():
+            yield from (Slot(None, *item) for item in slots.items())

@@ -1,0 +1,116 @@
+"""The optimizers of `tf.compat.v1.train`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from slotviz.optimizers import meanings as m
+from slotviz.optimizers.adapter import Adapter, Slot
+from slotviz.optimizers.tensors import is_a, is_tf_variable, is_variable, raw
+from slotviz.state.catalog import Meaning
+
+MEANINGS = {
+    "MomentumOptimizer": {
+        "momentum": Meaning(
+            "Decaying sum of gradients, without the learning rate. Not the hyperparameter.",
+            "m ← momentum·m + g; then w ← w − lr·m",
+            True,
+        )
+    },
+    "AdamOptimizer": m.SHORT_ADAM,
+    "RMSPropOptimizer": {
+        "rms": Meaning(
+            "Running mean of the squared gradient. It starts at 1.",
+            "v ← decay·v + (1−decay)·g²",
+            False,
+        ),
+        "momentum": m.RMS_STEP,
+        "mg": m.RHO_MEAN,
+    },
+    "AdagradOptimizer": {"accumulator": m.SQUARE_SUM},
+    "ProximalAdagradOptimizer": {"accumulator": m.SQUARE_SUM},
+    "AdadeltaOptimizer": {"accum": m.RHO_SQUARE, "accum_update": m.DELTA_SQUARE},
+    "FtrlOptimizer": {"accum": m.SQUARE_SUM, "linear": m.FTRL_LINEAR},
+    "AdagradDAOptimizer": {
+        "gradient_accumulator": Meaning("Sum of all gradients.", "s ← s + g", True),
+        "gradient_squared_accumulator": m.SQUARE_SUM,
+    },
+}
+_PREPARED_RATES = ("_lr_t", "_learning_rate_tensor", "_learning_rate_t", "_lr_tensor", "lr_t")
+_RATES = ("_lr", "_learning_rate", "learning_rate", "lr")
+
+
+class TrainV1(Adapter):
+    update_point = "_prepare"
+    update_rule = (
+        "_apply_dense",
+        "_resource_apply_dense",
+        "_apply_sparse",
+        "_resource_apply_sparse",
+    )
+    meanings = MEANINGS
+    global_state = ("_non_slot_dict",)
+    unbuilt_note = (
+        "{name} has no slots because minimize has not been called. "
+        "Call minimize or apply_gradients, which creates them."
+    )
+
+    def _first(self, names: Sequence[str]) -> Any:
+        return next((self.state[name] for name in names if self.state.get(name) is not None), None)
+
+    @property
+    def built(self) -> bool:
+        prepared = self._first(_PREPARED_RATES) is not None
+        return prepared or any(self.state.get("_slots", {}).values())
+
+    @property
+    def rate_setting(self) -> Any:
+        return self._first(_RATES)
+
+    def applied_rate(self, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Any:
+        rate = self._first(_PREPARED_RATES + _RATES)
+        return None if callable(rate) else rate
+
+    def rate_tensors(self) -> list[Any]:
+        return [self.state[name] for name in _PREPARED_RATES + _RATES if name in self.state]
+
+    def hyperparameters(self) -> dict[str, Any]:
+        values = super().hyperparameters()
+        for name, value in self.state.items():
+            plain = isinstance(value, (bool, int, float)) or is_a(value, "Tensor")
+            derived = name.endswith(("_t", "_tensor")) or name in (*_RATES, "_use_locking")
+            if plain and not derived and not name.startswith("_self"):
+                values[name.strip("_")] = value
+        return values
+
+    def settings(self) -> list[Any]:
+        return [value for value in self.rate_tensors() if is_variable(value)]
+
+    def has_momentum(self) -> bool | None:
+        return None  # It keeps the accumulator even at momentum 0.
+
+    def _slots_of(self, variable: Any) -> dict[str, Any]:
+        if not is_tf_variable(raw(variable)):
+            return {}
+        get_slot = next(
+            k for k in type(self.optimizer).__mro__[::-1] if "get_slot" in vars(k)
+        ).get_slot  # type: ignore[attr-defined]
+        found = {
+            name: get_slot(self.optimizer, raw(variable), name)
+            for name in self.state.get("_slots", ())
+        }
+        return {name: slot for name, slot in found.items() if slot is not None}
+
+    def trains(self, variable: Any) -> bool:
+        return bool(self._slots_of(variable))
+
+    def trained(self, candidates: Sequence[Any]) -> list[Any]:
+        return super().trained(candidates) or [v for v in candidates if v.trainable and self.built]
+
+    def trained_count(self) -> int | None:
+        return max(map(len, self.state.get("_slots", {}).values()), default=0)
+
+    def known_slots(self, candidates: Sequence[Any]) -> Iterator[Slot]:
+        for variable in candidates:
+            yield from (Slot(variable, *item) for item in self._slots_of(variable).items())
+        for name, slots in self.state.get("_slots", {}).items():
+            yield from (Slot(None, name, slot) for slot in slots.values())

@@ -1,0 +1,104 @@
+"""Keras 3 on JAX and on PyTorch. KERAS_BACKEND chooses, in `make test-jax` and `test-torch`."""
+
+import threading
+
+import keras
+import numpy as np
+import pytest
+
+import slotviz
+from slotviz.notebook.service import Service
+from tests.keras3.models import X, Y, decay, decayed, fit, mlp
+
+JAX = keras.config.backend() == "jax"
+
+
+def values(variables):
+    return [keras.ops.convert_to_numpy(variable.value) for variable in variables]
+
+
+@pytest.mark.parametrize("late", [False, True])
+@pytest.mark.parametrize("batches", [1, 2])
+def test_slots_frames_and_rates(late, batches):
+    def train(watched):
+        accumulation = batches if batches > 1 else None
+        model = mlp(keras.optimizers.Adam(decay(), gradient_accumulation_steps=accumulation))
+        if late:
+            fit(model)
+        run = slotviz.watch(model, every=5) if watched else None
+        fit(model, epochs=2, validation_data=(X, Y))
+        return model, run
+
+    (twin, _), (model, run) = train(False), train(True)
+    np.testing.assert_equal(values(model.variables), values(twin.variables))
+    steps = np.arange(10 * late // batches, (20 + 10 * late) // batches)
+    assert run.learning_rate.steps.tolist() == steps.tolist()
+    assert run.learning_rate.source == ("reported" if JAX else "applied")
+    np.testing.assert_allclose(
+        run.learning_rate.values, decayed((steps + 1) * batches - 1), rtol=1e-5
+    )
+    assert run.frames == list(range(steps[0], steps[-1] + 2, 5))
+    assert run.series["loss"].source == ("mean" if JAX else "applied")
+    velocity = values(model.optimizer._velocities)[2]
+    np.testing.assert_array_equal(slotviz.slots(model)["b/kernel"]["velocity"], velocity)
+    assert run.stats("b/kernel", "velocity")["max"][-1] == velocity.max()
+
+
+def test_a_rate_changed_by_a_callback():
+    model = mlp(keras.optimizers.SGD(0.5))
+    run = slotviz.watch(model)
+    fit(
+        model,
+        epochs=2,
+        callbacks=[keras.callbacks.LearningRateScheduler(lambda epoch: [0.25, 0.125][epoch])],
+    )
+    model.train_on_batch(X, Y)
+    assert run.learning_rate.values.tolist() == [0.25] * 10 + [0.125] * 11
+
+
+def test_a_custom_optimizers_slots_and_taps():
+    class Backwards(keras.optimizers.Optimizer):
+        def build(self, variables):
+            super().build(variables)
+            self.last = [self.add_variable(v.shape) for v in reversed(variables)]
+
+        def update_step(self, gradient, variable, learning_rate):
+            self.assign(self.last[-1 - self._get_variable_index(variable)], variable)
+            self.assign_sub(variable, slotviz.tap("halved", learning_rate * 0.5) * gradient * 0)
+
+    model = mlp(
+        Backwards(0.5), [keras.layers.Dense(6, name="same"), keras.layers.Dense(6, name="shape")]
+    )
+    run = slotviz.watch(model)
+    fit(model)
+    slots = slotviz.slots(model)
+    for variable, value in zip(model.weights, values(model.weights), strict=True):
+        np.testing.assert_array_equal(slots[variable]["last"], value)
+    if JAX:
+        assert "taps do not work on JAX" in repr(run)
+    else:
+        assert run.series["halved"].values.tolist() == [0.25] * 10
+
+
+def test_a_view_on_another_thread_does_not_disturb_training():
+    twin, model = mlp("adam"), mlp("adam")
+    fit(twin, epochs=20, validation_data=(X, Y))
+    service, replies, done = Service(slotviz.watch(model)._collector), [], threading.Event()
+
+    def click():
+        while not done.is_set():
+            answered = threading.Event()
+            request = {"kind": "inspection", "variable": "a/kernel", "live": True}
+            service.answer(
+                request, lambda reply, answered=answered: (replies.append(reply), answered.set())
+            )
+            answered.wait(30)
+            done.wait(0.002)
+
+    clicker = threading.Thread(target=click)
+    clicker.start()
+    fit(model, epochs=20, validation_data=(X, Y))
+    done.set()
+    clicker.join()
+    np.testing.assert_equal(values(model.variables), values(twin.variables))
+    assert len({reply["result"]["position"] for reply in replies if reply["result"]["live"]}) > 5

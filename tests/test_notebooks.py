@@ -1,0 +1,31 @@
+"""The demo and the examples, run in a real kernel."""
+
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+ROOT = Path(__file__).parents[1]
+# What each must print or return.
+EXPECTED = {
+    "demo.ipynb": ["learning_rate (applied): 171 values", "dense/kernel  velocity  (256, 128)"],
+    "examples/custom-slots.ipynb": ["no gradient: [ 0 32 39]  blank pixels: [ 0 32 39]", "weight_sq"],
+    "examples/graph-mode-momentum.ipynb": ["minimize has not been called", "linear/kernel  momentum"],
+    "examples/step-size-drops.ipynb": ["drops at steps [100 250] to [0.05  0.005]"],
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", [ROOT / "demo.ipynb", *sorted(ROOT.glob("examples/*.ipynb"))], ids=lambda p: p.name)
+def test_notebook(path, tmp_path):
+    notebook = nbformat.reads(path.read_text("utf-8").replace("= 300, 32", "= 3, 32"), 4)
+    NotebookClient(notebook, timeout=240, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    text = "\n".join(output.get("text") or output.data.get("text/plain", "") for output in outputs)
+    for expected in EXPECTED[path.relative_to(ROOT).as_posix()]:
+        assert expected in text
+    assert "hit an error" not in text
+    views = [o.data for o in outputs if "application/vnd.slotviz+json" in o.get("data", {})]
+    assert views
+    assert all("image/png" in view for view in views)
