@@ -10,14 +10,22 @@ ROOT = Path(__file__).parents[1]
 # What each must print or return.
 EXPECTED = {
     "demo.ipynb": ["learning_rate (applied): 171 values", "dense/kernel  velocity  (256, 128)"],
-    "examples/custom-slots.ipynb": ["no gradient: [ 0 32 39]  blank pixels: [ 0 32 39]", "weight_sq"],
-    "examples/graph-mode-momentum.ipynb": ["minimize has not been called", "linear/kernel  momentum"],
+    "examples/custom-slots.ipynb": [
+        "no gradient: [ 0 32 39]  blank pixels: [ 0 32 39]",
+        "weight_sq",
+    ],
+    "examples/graph-mode-momentum.ipynb": [
+        "minimize has not been called",
+        "linear/kernel  momentum",
+    ],
     "examples/step-size-drops.ipynb": ["drops at steps [100 250] to [0.05  0.005]"],
 }
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("path", [ROOT / "demo.ipynb", *sorted(ROOT.glob("examples/*.ipynb"))], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "path", [ROOT / "demo.ipynb", *sorted(ROOT.glob("examples/*.ipynb"))], ids=lambda p: p.name
+)
 def test_notebook(path, tmp_path):
     notebook = nbformat.reads(path.read_text("utf-8").replace("= 300, 32", "= 3, 32"), 4)
     NotebookClient(notebook, timeout=240, resources={"metadata": {"path": tmp_path}}).execute()

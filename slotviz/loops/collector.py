@@ -30,6 +30,25 @@ _log = logging.getLogger("slotviz")
 _TILE_CELLS, _FEWEST_CELLS, _BYTES_PER_CELL, _FRAMES_WANTED = 4096, 64, 8, 32
 
 
+class _Work:
+    """A class, since a generator's context manager would cost microseconds at every step."""
+
+    def __init__(self, lock: threading.RLock, report: Callable[[Exception], None]) -> None:
+        self._lock, self._report = lock, report
+        self.threads: list[int] = []
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+        self.threads.append(threading.get_ident())
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        self.threads.pop()
+        self._lock.release()
+        if isinstance(error, Exception):
+            self._report(error)
+        return isinstance(error, Exception)
+
+
 class Collector:
     """Variables are read only between calls, so that all of a frame comes from one step. Training
     takes no lock across a call: it sets a flag, and a job that finds the flag set is queued."""
@@ -41,7 +60,7 @@ class Collector:
         self.in_fit = False
         self.on_progress: list[Callable[[], None]] = []
         self._lock = threading.RLock()
-        self._worker: int | None = None
+        self._work = _Work(self._lock, self.report)
         self._depth = 0
         self._jobs: deque[Callable[[], None]] = deque()
         self._optimizer: object = None
@@ -96,31 +115,22 @@ class Collector:
             _log.warning(message)
             _log.debug("The traceback:", exc_info=error)
 
-    @contextlib.contextmanager
-    def working(self) -> Iterator[None]:
+    def working(self) -> "_Work":
         """slotviz's own work: exclusive, invisible to its hooks, and never fatal."""
-        with self._lock:
-            outer, self._worker = self._worker, threading.get_ident()
-            try:
-                yield
-            except Exception as error:
-                self.report(error)
-            finally:
-                self._worker = outer
+        return self._work
 
     def is_working(self) -> bool:
-        return self._worker == threading.get_ident()
+        return threading.get_ident() in self._work.threads
 
     def structure_changed(self) -> None:
         self._stale = True
 
     def enter(self, trains: bool = True) -> None:
         """A call that may update the optimizer begins. Such calls nest."""
-        with self._lock:
+        with self._work:
             self._depth += 1
-        if self._depth > 1:
-            return
-        with self.working():
+            if self._depth > 1:
+                return
             now = perf_counter()
             self.pacer.call_started(now)
             if self._measure_next and trains and self.feed:
@@ -142,7 +152,8 @@ class Collector:
                 self._after_call(self.feed)
             elif self._measure:
                 self._measure, self._measure_next = None, True
-            self.serve()
+            if self._jobs or self.on_progress:
+                self.serve()
             self.pacer.worked(perf_counter() - now)
 
     def serve(self) -> None:

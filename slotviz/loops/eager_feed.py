@@ -1,7 +1,8 @@
 """Following an optimizer through eager code and `tf.function`s."""
 
 import sys
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -42,6 +43,7 @@ class EagerFeed:
         self.journal = self.hooks.journal
         self.polled = False  # Whether the latest call bypassed the journal.
         self.in_keras_batch = False
+        self._keras_step: Callable[[], Any] = lambda: None  # Known to journal every update.
         self._poller = Poller(root, self._subject, collector.history, self._ledger)
         self._classifier = Classifier(root, self.journal, lambda: collector.inventory().trained)
         self._patches = Patches(collector.report)
@@ -118,6 +120,8 @@ class EagerFeed:
                 )
 
     def _calling(self, call: Call) -> Steps:
+        if self.in_keras_batch and self._keras_step() is call.target:
+            return  # The batch's callbacks already bracket it.
         collector = self._collector
         if self.hooks.executing or collector.is_working() or is_tracing() or is_probing():
             return
@@ -144,6 +148,8 @@ class EagerFeed:
         self.polled = False
         if not self.in_keras_batch:
             self.hooks.site = call_site.here()
+        elif not blind:
+            self._keras_step = weakref.ref(call.target)
         if id(call.target) not in self._drained_functions:  # It may run many batches at once.
             self._drained_functions.add(id(call.target))
             self._batches_per_call = self.journal.capacity

@@ -28,7 +28,7 @@ class FitHooks:
         self._collector = collector
         self._patches = Patches(collector.report)
         self._loss_patches = Patches(collector.report)
-        self._in_batch = self._prepared = False
+        self._in_batch = self._prepared = self._tracker_took_part = False
         self._fit_thread = 0
         self._before: Counters | None = None
         self._loss_is_tracked: bool | None = None
@@ -132,7 +132,7 @@ class FitHooks:
         if (feed.polled or not self._loss_is_tracked) and not getattr(loss, "shape", ()):
             subject = self._collector.subject
             # If no tracker took part, it is whatever a custom `train_step` chose to return.
-            is_mean = feed.polled
+            is_mean = feed.polled or self._tracker_took_part
             feed.log(SeriesKey(LOSS), subject.scalar(loss), "mean" if is_mean else "reported")
             if is_mean:
                 self._collector.history.notices["loss"] = _MEAN_LOSS
@@ -143,7 +143,11 @@ class FitHooks:
             values = dict(zip(("values", "sample_weight"), call.args, strict=False)) | call.kwargs
             loss, weight = values["values"], values.get("sample_weight")
             index, replicas = replica()
-            feed.hooks.record(Channel("loss", "", index), _mean(loss))
+            self._tracker_took_part = True
+            keras_own = self._collector.subject.model.train_step.__module__.startswith(
+                ("keras", "tf_keras")
+            )
+            feed.hooks.record(Channel("loss", "", index), _mean(loss), may_wait=keras_own)
             if replicas > 1:
                 feed.hooks.record(
                     Channel("weight", "", index), 1 if weight is None else _mean(weight)
@@ -153,7 +157,7 @@ class FitHooks:
         if call.target is self._collector.subject.model:
             self._collector.rest()
             yield
-            self._prepared = False
+            self._prepared = self._tracker_took_part = False
             self._collector.catch_up(frame=not call.failed)
             self._collector.serve()
 

@@ -1,12 +1,12 @@
 """Numbers written at every batch, from eager or compiled code, and read back in bulk.
 
-Each channel is a ring of (batch number, value) rows. A second write for the same batch lands on
-the same row, and a stale row gives itself away by its number. Reading changes nothing, so any
-number of runs can share a journal.
+A ring holds rows of a batch number and one value for each of its channels. A second write for the
+same batch lands on the same row, and a stale row gives itself away by its number. Reading changes
+nothing, so any number of runs can share a journal.
 """
 
 import sys
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -44,14 +44,15 @@ class Journal:
         self.has_late_writes = False  # Whether a batch can change after it has been counted.
         self._eager_count = 0
         self._count: Any = None  # A TensorFlow variable, once compiled code takes part.
-        self._rings: dict[tuple[Channel, int, bool], Any] = {}
+        self._rings: dict[tuple[tuple[Channel, ...], int, bool], Any] = {}
 
     def is_counted_by(self, handles: set[int]) -> bool:
         """Whether a function that captures these handles journals its updates. One that only
         taps, or tracks a loss, does not."""
         return any(
             compiled and channel.kind in ("rate", "applied") and id(ring.handle) in handles
-            for (channel, _, compiled), ring in list(self._rings.items())
+            for (channels, _, compiled), ring in list(self._rings.items())
+            for channel in channels
         )
 
     def reserve(self, batches: int) -> None:
@@ -72,37 +73,39 @@ class Journal:
         else:
             self._eager_count += 1
 
-    def write(self, channel: Channel, value: Any, back: int = 0) -> None:
-        """Writes for the batch under way or, with `back`, for one that has been counted."""
+    def write(self, values: Mapping[Channel, Any], back: int = 0) -> None:
+        """Writes for the batch under way or, with `back`, for one that has been counted. In a
+        graph, values written together cost hardly more than one."""
         self.has_late_writes |= back > 0
-        key = (channel, self.capacity, is_tracing())
+        key = (tuple(values), self.capacity, is_tracing())
         if key not in self._rings:
-            empty = np.full((self.capacity, 2), -np.inf)
+            empty = np.full((self.capacity, 1 + len(values)), -np.inf)
             self._rings[key] = _new_variable(empty) if is_tracing() else empty
         if not is_tracing():
             batch = self.count() - back
-            self._rings[key][batch % self.capacity] = batch, to_array(value).item()
+            numbers = [to_array(value).item() for value in values.values()]
+            self._rings[key][batch % self.capacity] = batch, *numbers
             return
         import tensorflow as tf
 
         with tf.name_scope("slotviz"):
-            batch = self._graph_count().read_value()
+            batch = self._graph_count().value()
             batch = batch - back if back else batch
-            number = tf.reshape(as_float64(value), ())
-            row = tf.stack([tf.cast(batch, tf.float64), tf.stop_gradient(number)])
-            ring = self._rings[key].handle
+            row = tf.stack([as_float64(value) for value in (batch, *values.values())])
             tf.raw_ops.ResourceScatterUpdate(
-                resource=ring, indices=batch % self.capacity, updates=row
+                resource=self._rings[key].handle,
+                indices=batch % self.capacity,
+                updates=tf.stop_gradient(row),
             )
 
     def read(self, start: int, stop: int) -> dict[Channel, Column]:
         batches = np.arange(start, stop)
         columns: dict[Channel, Column] = {}
-        for (channel, capacity, _), ring in list(self._rings.items()):
-            rows = to_array(ring)[batches % capacity]
-            column = Column(rows[:, 0] == batches, rows[:, 1])
-            if column.present.any():
-                columns[channel] = overlay(columns.get(channel), column)
+        for (channels, capacity, _), ring in list(self._rings.items()):
+            tags, *values = to_array(ring)[batches % capacity].T
+            if (present := tags == batches).any():
+                for channel, numbers in zip(channels, values, strict=True):
+                    columns[channel] = overlay(columns.get(channel), Column(present, numbers))
         return columns
 
     def _graph_count(self) -> Any:
@@ -121,10 +124,13 @@ def as_float64(value: Any) -> Any:
     import tensorflow as tf
 
     # Converting a Python float would otherwise round it to float32.
-    return tf.cast(
-        tf.convert_to_tensor(value, dtype_hint=tf.float64 if isinstance(value, float) else None),
-        tf.float64,
+    tensor = tf.convert_to_tensor(
+        value, dtype_hint=tf.float64 if isinstance(value, float) else None
     )
+    if tensor.shape.rank != 0:  # A reshape would fail the user's step if it had several elements.
+        single = tf.equal(tf.size(tensor), 1)
+        return tf.where(single, tf.reduce_sum(tf.cast(tensor, tf.float64)), np.float64("nan"))
+    return tf.cast(tensor, tf.float64)
 
 
 def _new_variable(initial: Array) -> Any:

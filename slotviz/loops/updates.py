@@ -60,6 +60,8 @@ class UpdateHooks:
         self._root: Node | None = None
         self._depths: Counter[int] = Counter()
         self._finished: Counter[int] = Counter()
+        self._waiting: dict[Channel, Any] = {}  # Tensors to be written with the batch's counter.
+        self._graph: Any = None  # The one in which the outermost call is being traced.
         self._scalars: list[tuple[Channel, Any]] | None = None
 
     @classmethod
@@ -86,14 +88,18 @@ class UpdateHooks:
         for watcher in self._watchers:
             watcher.report(error)
 
-    def record(self, channel: Channel, value: Any) -> None:
-        """Writes a value from anywhere in a training step, for the update that it is part of."""
+    def record(self, channel: Channel, value: Any, may_wait: bool = False) -> None:
+        """Writes a value from anywhere in a training step, for the update that it is part of.
+        With `may_wait`, the update is known to follow in the same function."""
         if can_record():
-            index, _ = replica()
+            index, replicas = replica()
             after = not self._depths[index] and call_site.is_after(self.site)
+            if may_wait and replicas == 1 and not after and is_tracing():
+                self._waiting[channel] = as_float64(value)
+                return
             # Replica 0 counts the batch, and may be through before another one starts.
             behind = self._finished[0] - self._finished[index]
-            self.journal.write(channel, value, back=after + behind)
+            self.journal.write({channel: value}, back=after + behind)
 
     def _hook_tree(self) -> None:
         self._root, self._scalars = tree_of(self._optimizer()), None
@@ -125,10 +131,12 @@ class UpdateHooks:
         watchers = list(self._watchers) if counts and not is_tracing() else []
         self._depths[index] += 1
         try:
+            if counts:
+                self._graph = _current_graph()
             for watcher in watchers:
                 watcher.enter()
             if index == 0 and self._hooked[id(call.target)].adapter.batches_per_update > 1:
-                self.journal.write(Channel("fed"), 1)
+                self.journal.write({Channel("fed"): 1})
             yield
             if outermost and replicas > 1:
                 self._finished[index] = self._finished[0] + (index == 0)
@@ -136,6 +144,8 @@ class UpdateHooks:
                 self._finish_batch(self._root)
         finally:
             self._depths[index] -= 1
+            if counts:
+                self._graph, self._waiting = None, {}
             for watcher in watchers:
                 watcher.leave()
 
@@ -144,26 +154,41 @@ class UpdateHooks:
         node = self._hooked.get(id(call.target))
         if node and not call.failed and can_record() and replica()[0] == 0:
             rate = node.adapter.applied_rate(call.args, call.kwargs, call.result)
-            if rate is None or any(size != 1 for size in getattr(rate, "shape", ())):
-                self.journal.write(Channel("applied", node.line, node.depth), 1)
-            else:
-                self.journal.write(Channel("rate", node.line, node.depth), rate)
+            known = rate is not None and all(size == 1 for size in getattr(rate, "shape", ()))
+            channel = Channel("rate" if known else "applied", node.line, node.depth)
+            # Inside a branch it must be written there, since the branch may not be taken.
+            unconditional = self._graph is not None and self._graph is _current_graph()
+            self.record(channel, rate if known else 1, may_wait=unconditional)
 
     def _finish_batch(self, root: Node) -> None:
         self.site = call_site.here()
         try:
+            row = {c: value for c, value in self._waiting.items() if _can_reach(value)}
             counter = _graph_counter(root) if is_tracing() else read_counter(root, _number)
             if counter is not None:
-                self.journal.write(Channel("counter"), counter)
+                row[Channel("counter")] = counter
             if self._scalars is None or is_tracing():
                 found = [held for held in own_scalars(root) if is_real(held.variable)]
                 self._scalars = [(Channel("state", held.name), held.variable) for held in found]
                 for watcher in self._watchers:
                     watcher.structure_changed()
-            for channel, variable in self._scalars:
-                self.journal.write(channel, raw(variable))
+            self.journal.write(
+                row | {channel: raw(variable) for channel, variable in self._scalars}
+            )
         finally:
             self.journal.advance()
+
+
+def _current_graph() -> Any:
+    return sys.modules["tensorflow"].compat.v1.get_default_graph() if is_tracing() else None
+
+
+def _can_reach(tensor: Any) -> bool:
+    """Whether it is of the function being traced, at this level of branching or an outer one."""
+    graph = _current_graph()
+    while graph is not tensor.graph and getattr(graph, "is_control_flow_graph", False):
+        graph = graph.outer_graph
+    return graph is tensor.graph
 
 
 def _number(variable: Any) -> float:

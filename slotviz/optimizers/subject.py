@@ -239,7 +239,7 @@ def _why_no_slots(root: Node | None, holdings: Holdings, entries: list[ModelVari
     if not any(leaf.adapter.built for leaf in root.leaves()):
         return adapter.unbuilt_note.format(name=adapter.class_name)
     if holdings.slots:
-        return f"{adapter.class_name} was built for other variables. Pass the optimizer that trains these."
+        return f"{adapter.class_name} was built for other variables. Pass the right optimizer."
     if any(piece.meaning is meanings.UNOWNED for piece in holdings.state):
         return "No state could be tied to a variable. All of it is listed under optimizer."
     return adapter.stateless_note()

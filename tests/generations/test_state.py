@@ -121,7 +121,7 @@ def test_legacy_decay_is_part_of_the_applied_rate():
 
 
 def hoarder(generation):
-    """Keeps state in every kind of container. Each slot is a multiple of its variable's gradient."""
+    """Keeps state in every kind of container. Each slot is a multiple of its gradient."""
 
     class Hoarder(generation.optimizers.SGD):
         def build(self, variables):

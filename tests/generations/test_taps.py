@@ -41,9 +41,8 @@ def test_taps_and_logs_on_either_side_of_the_update_belong_to_it(mode):
         name: run.series[name].values.tolist()
         for name in ("before", "above", "after", "loss", "outside")
     }
-    assert values == {"before": [0, 1, 2, 3], "above": [0, 1, 2, 3]} | dict.fromkeys(
-        ("after", "loss", "outside"), [1, 2, 3, 4]
-    )
+    assert values["before"] == values["above"] == [0, 1, 2, 3]
+    assert values["after"] == values["loss"] == values["outside"] == [1, 2, 3, 4]
     assert all(run.series[name].steps.tolist() == [0, 1, 2, 3] for name in values)
     assert (run.series["late"].steps.tolist(), run.series["loss"].source) == ([3], "logged")
 

@@ -22,7 +22,13 @@ function training() {
   const state = { ...client.state.value, status: "training", revisions: { frames: 99 } };
   listener.message({ type: "state", state });
   const [scope, variable, step] = [new Scope(), signal("a"), signal(0)];
-  const result = feed(scope, client, "inspection", () => ({ variable: variable.value }), () => step.value);
+  const result = feed(
+    scope,
+    client,
+    "inspection",
+    () => ({ variable: variable.value }),
+    () => step.value,
+  );
   const answer = async (index, rest = 0) => {
     listener.message({ type: "reply", id: sent[index].id, rest, result: sent[index].variable });
     await vi.advanceTimersByTimeAsync(0);
@@ -65,5 +71,9 @@ test("when the kernel is lost, the saved copy answers", async () => {
   variable.value = "head/kernel";
   listener.reachable(false);
   await vi.advanceTimersByTimeAsync(0);
-  expect(result.value.panels.map((panel) => panel.name)).toEqual(["weight", "momentum", "velocity"]);
+  expect(result.value.panels.map((panel) => panel.name)).toEqual([
+    "weight",
+    "momentum",
+    "velocity",
+  ]);
 });

@@ -60,7 +60,11 @@ test("a log scale spaces decades evenly and sets zero apart", () => {
 });
 
 test("a value is shown with the digits that identify it", () => {
-  expect([Math.fround(0.1), Math.fround(1 / 3), 0.1 + 0.2].map(exact)).toEqual(["0.1", "0.33333334", "0.30000000000000004"]);
+  expect([Math.fround(0.1), Math.fround(1 / 3), 0.1 + 0.2].map(exact)).toEqual([
+    "0.1",
+    "0.33333334",
+    "0.30000000000000004",
+  ]);
 });
 
 test("ticks count each segment's own steps", () => {
@@ -68,7 +72,10 @@ test("ticks count each segment's own steps", () => {
     { start: 0, firstStep: 0, reason: "" },
     { start: 151, firstStep: 0, reason: "" },
   ];
-  expect(stepTicks(segments, [0, 301], 4)).toEqual({ tickvals: [0, 100, 151, 251], ticktext: ["0", "100", "0", "100"] });
+  expect(stepTicks(segments, [0, 301], 4)).toEqual({
+    tickvals: [0, 100, 151, 251],
+    ticktext: ["0", "100", "0", "100"],
+  });
 });
 
 test("the nearest frame", () => {
@@ -82,7 +89,9 @@ test("CSV keeps text as text and numbers as numbers", () => {
 
 test("the tree folds, and a filter unfolds what matches", () => {
   const keys = (filter: string) =>
-    treeRows(copy.catalog.variables, filter, new Map([["conv/", false]]), null).map((row) => row.key);
+    treeRows(copy.catalog.variables, filter, new Map([["conv/", false]]), null).map(
+      (row) => row.key,
+    );
   expect(keys("")).toEqual(["conv/", "head/", "head/kernel"]);
   expect(keys("BIAS")).toEqual(["conv/", "conv/bias"]);
 });
