@@ -2,14 +2,16 @@
 
 from typing import TYPE_CHECKING, Any
 
+from slotviz.diffs import diff
 from slotviz.errors import SlotvizError
-from slotviz.watching import current, slots, tap, watch
+from slotviz.snapshots import slots, snapshot
+from slotviz.watching import current, tap, watch
 
 if TYPE_CHECKING:
     from slotviz.callback import Callback
 
 __version__ = "0.1.0"
-__all__ = ["Callback", "SlotvizError", "current", "slots", "tap", "watch"]
+__all__ = ["Callback", "SlotvizError", "current", "diff", "slots", "snapshot", "tap", "watch"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,7 @@
 """Checking the options of `watch`, before anything is attached."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 
 from slotviz.errors import SlotvizError
@@ -46,6 +46,24 @@ def finding_kinds(mute: object) -> tuple[str, ...]:
         if kind not in KINDS:
             raise unknown("kind of finding", kind, KINDS)
     return kinds
+
+
+def tolerance(option: str, value: object) -> float:
+    if isinstance(value, Real) and float(value) >= 0:
+        return float(value)
+    raise SlotvizError(f"{option}={value!r} is not a tolerance. Give a number from 0 up.")
+
+
+def renames(mapping: object) -> dict[str, str]:
+    if mapping is None:
+        return {}
+    if isinstance(mapping, Mapping) and all(
+        isinstance(text, str) for pair in mapping.items() for text in pair
+    ):
+        return dict(mapping)
+    raise SlotvizError(
+        f"mapping={mapping!r} is not a dict of paths. Give, say, {{'old_name': 'new_name'}}."
+    )
 
 
 def texts(option: str, value: object) -> tuple[str, ...]:

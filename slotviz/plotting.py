@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 
 from slotviz.errors import SlotvizError
 from slotviz.history.history import History
-from slotviz.loops.collector import Collector
 from slotviz.plots import data, files, tables
-from slotviz.plots.live import inspect_live
+from slotviz.plots.origin import Origin
 from slotviz.state.text import unknown
 
 if TYPE_CHECKING:
@@ -20,7 +19,7 @@ KINDS = ("heatmap", "timeline", "overview", "histogram")
 
 @dataclass(frozen=True)
 class Plot:
-    collector: Collector
+    origin: Origin
     kind: str
     variable: str | None
     quantity: str | None
@@ -29,13 +28,17 @@ class Plot:
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
             raise unknown("kind of plot", self.kind, KINDS)
+        if self.kind == "timeline" and self._history.kind != "run":
+            raise SlotvizError(
+                f"A {self._history.kind} has no timeline. Ask for a heatmap, overview or histogram."
+            )
         names = self._history.catalog.quantity_names
         if self.kind == "overview" and self.quantity not in (None, *names):
             raise unknown("quantity", self.quantity, names)
 
     @property
     def _history(self) -> History:
-        return self.collector.history
+        return self.origin.history
 
     def figure(self) -> "go.Figure":
         from slotviz.plots import figures  # Importing plotly takes a while.
@@ -78,7 +81,7 @@ class Plot:
         frames = history.frames_with(
             (path, self.quantity or (known.quantities[0].name if known else "weight"))
         )
-        found = inspect_live(self.collector, path, {}) if self.step is None else None
+        found = self.origin.inspect(path, {}) if self.step is None else None
         if found is None or self.quantity not in (None, *(p.quantity.name for p in found.panels)):
             found = data.inspect_frame(history.frame_at(frames, self.step), path)
         return replace(

@@ -1,35 +1,33 @@
 """A run: one watched optimizer's frames and series."""
 
-import os
-from pathlib import Path
+from functools import partial
 from types import TracebackType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from slotviz.analysis.no_slots import no_slots
+from slotviz.analysis.findings import findings_of
 from slotviz.errors import SlotvizError
 from slotviz.history.history import History
 from slotviz.history.series import LEARNING_RATE, Series, SeriesKey
+from slotviz.loads import loading
 from slotviz.loops.collector import Collector
 from slotviz.loops.fit import FitHooks
 from slotviz.loops.journal import in_function, is_tracing
-from slotviz.loops.patches import unconverted
+from slotviz.loops.patches import Patches, unconverted
 from slotviz.loops.taps import require_scalar
 from slotviz.notebook.shell import Outputs
 from slotviz.optimizers.tensors import is_a, is_variable, label, to_array
 from slotviz.plots import tables
-from slotviz.plotting import Plot
+from slotviz.plots.origin import Origin, Training
 from slotviz.series_view import SeriesView
 from slotviz.state.findings import Finding
 from slotviz.state.layout import Array
 from slotviz.state.text import counted, listing, type_name
-
-if TYPE_CHECKING:
-    import plotly.graph_objects as go
+from slotviz.viewable import Viewable
 
 
-class Run:
+class Run(Viewable):
     """What `slotviz.watch` returns. As a context manager, it detaches at the end.
 
     Example:
@@ -38,11 +36,19 @@ class Run:
         >>> run.learning_rate.values
     """
 
+    _outputs: Outputs
+    _default_kind = "timeline"
+
     def __init__(self, collector: Collector) -> None:
         self._collector = collector
         model = collector.subject.model
         self._fit_hooks = FitHooks(collector) if is_a(model, "Model") else None
-        self._outputs = Outputs(collector, self._fit_hooks, owner=self)
+        self._outputs = Outputs(
+            Training(collector), self, partial(_settle, collector, self._fit_hooks)
+        )
+        self._patches = Patches(collector.report)
+        if self._fit_hooks:
+            self._patches.around(model, "load_weights", partial(loading, collector))
 
     @property
     def name(self) -> str:
@@ -94,8 +100,7 @@ class Run:
         Example:
             >>> [finding.kind for finding in run.findings]
         """
-        history = self._current()
-        return [finding for finding in no_slots(history) if finding.kind not in history.muted]
+        return findings_of(self._current())
 
     @unconverted
     def log(self, /, **values: Any) -> None:
@@ -130,48 +135,6 @@ class Run:
         """
         return tables.stats(self._current(), self._path_of(variable), quantity)
 
-    def figure(
-        self, kind: str, variable: Any = None, quantity: str | None = None, step: int | None = None
-    ) -> "go.Figure":
-        """A plotly figure: `"heatmap"`, `"timeline"`, `"overview"` or `"histogram"`.
-
-        With no `quantity`, the weight and all its slots stand side by side. With no `step`, the
-        values are the current ones.
-
-        Example:
-            >>> run.figure("heatmap", "dense/kernel", "momentum")
-        """
-        return self._plot(kind, variable, quantity, step).figure()
-
-    def export(
-        self,
-        path: str | os.PathLike[str],
-        kind: str | None = None,
-        variable: Any = None,
-        quantity: str | None = None,
-        step: int | None = None,
-    ) -> Path:
-        """Writes a plot (`.png`, `.svg`, `.pdf`) or its numbers (`.csv`, `.npz`).
-
-        The other arguments are `figure`'s. `kind` defaults to the timeline, or to a heatmap if
-        a variable or quantity is given.
-
-        Example:
-            >>> run.export("learning-rate.csv")
-        """
-        kind = kind or ("timeline" if variable is None and quantity is None else "heatmap")
-        return self._plot(kind, variable, quantity, step).export(path)
-
-    def show(self) -> None:
-        """Shows the live view in a notebook. Elsewhere it prints a summary.
-
-        Example:
-            >>> slotviz.watch(model).show()
-        """
-        self._current()
-        if not self._outputs.show():
-            print(self)
-
     def detach(self) -> None:
         """Stops watching and removes every hook. The run's data stays readable.
 
@@ -183,6 +146,7 @@ class Run:
             collector.rest()
             if self._fit_hooks:
                 self._fit_hooks.close()
+            self._patches.undo()
             collector.close()
             self._outputs.publish()
 
@@ -205,9 +169,9 @@ class Run:
         heading = f"<slotviz run {history.name!r}: {', '.join(filter(None, facts))}>"
         return "\n".join([heading, *filter(None, notes)])
 
-    def _ipython_display_(self) -> None:
-        if not self._outputs.claim_echo():  # `%slotviz` both shows the run and returns it.
-            self.show()
+    def _origin(self) -> Origin:
+        self._current()
+        return Training(self._collector)
 
     def _current(self) -> History:
         if self._fit_hooks:
@@ -222,7 +186,11 @@ class Run:
             raise SlotvizError(f"Expected a variable or its path, not a {type_name(variable)}.")
         return self._collector.path_of(label(variable)) or f"<{variable.name}>"
 
-    def _plot(self, kind: str, variable: Any, quantity: str | None, step: int | None) -> Plot:
-        self._current()
-        path = None if variable is None else self._path_of(variable)
-        return Plot(self._collector, kind, path, quantity, step)
+
+def _settle(collector: Collector, fit_hooks: FitHooks | None) -> None:
+    """A cell has ended, and with it any training but a `fit` on another thread."""
+    if fit_hooks:
+        fit_hooks.end_abandoned_fit()
+    if not collector.in_fit:
+        collector.rest()
+        collector.refresh()

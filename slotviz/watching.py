@@ -1,4 +1,4 @@
-"""Starting runs, and reading slots without one."""
+"""Starting runs, and tapping into them."""
 
 from collections.abc import Iterable
 from typing import Any, TypeVar
@@ -12,10 +12,8 @@ from slotviz.loops.pacing import Pacer
 from slotviz.loops.patches import unconverted
 from slotviz.optimizers.probe import is_probing
 from slotviz.optimizers.session_subject import subject_of
-from slotviz.optimizers.tensors import is_a, is_variable, label
+from slotviz.optimizers.tensors import is_a, is_variable
 from slotviz.run import Run
-from slotviz.state.catalog import VALUE, WEIGHT
-from slotviz.state.slots import Named, Slots
 from slotviz.state.text import type_name
 
 T = TypeVar("T")
@@ -127,35 +125,3 @@ def tap(name: str, value: T, variable: Any = None, run: Run | None = None) -> T:
         collectors = [each._collector for each in _attached if not each._collector.subject.is_gone]
         taps.record(name, value, variable, run._collector if run else None, collectors)
     return value
-
-
-def slots(source: Any, optimizer: Any = None, *, session: Any = None) -> Slots:
-    """Copies of an optimizer's slots: a read-only mapping from path to slot name to array.
-
-    It can also be indexed by a variable. A variable without slots maps to an empty mapping,
-    and `.state` holds whatever belongs to no variable.
-
-    Example:
-        >>> slotviz.slots(model.layers[0], model.optimizer)["dense/kernel"]["velocity"]
-    """
-    subject = subject_of(source, optimizer, session)
-    subject.require_optimizer()
-    inventory = subject.inventory()
-    keys = [key for key in inventory.variables if key[1] != WEIGHT]
-    arrays = dict(
-        zip(keys, subject.copies([inventory.variables[key] for key in keys]), strict=True)
-    )
-    owned, state = {}, {}
-    for variable in inventory.catalog.variables:
-        path, names = variable.path, [quantity.name for quantity in variable.quantities]
-        if names[0] == VALUE:
-            state[variable.name] = arrays[path, VALUE]
-        else:
-            found = {name: arrays[path, name] for name in names[1:]}
-            owned[path] = Named(f"slot of {path!r} called", found, variable.note)
-    paths = inventory.paths
-    return Slots(
-        owned,
-        Named("optimizer state", state),
-        lambda v: paths.get(label(v)) if is_variable(v) else None,
-    )

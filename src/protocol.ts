@@ -19,7 +19,23 @@ export interface Segment {
   reason: string;
 }
 
+/** `variables` holds at most the first of those that the finding is about. */
+export interface Finding {
+  kind: string;
+  severity: "error" | "warning" | "info";
+  step: number;
+  variables: string[];
+  message: string;
+  advice: string;
+}
+
+/** A snapshot or a diff is a run of one frame. */
 export interface RunState {
+  kind: "run" | "snapshot" | "diff";
+  hasStep: boolean;
+  verdict: string;
+  findings: Finding[];
+  markers: [number, string][];
   name: string;
   title: string;
   position: number;
@@ -41,6 +57,8 @@ export interface Variable {
   frozen: boolean;
   sharedWith: string[];
   note: string;
+  /** In a diff: same, different and so on. */
+  status: string;
   quantities: string[];
 }
 

@@ -4,7 +4,7 @@ import { computed, signal } from "@preact/signals-core";
 import type { Client } from "./client";
 import { feed } from "./feed";
 import { at, nearest } from "./format";
-import type { Box, Segment, Stat } from "./protocol";
+import type { Box, Segment, Stat, Variable } from "./protocol";
 import type { Scale } from "./scales";
 import type { Scope } from "./scope";
 
@@ -36,6 +36,9 @@ export function withEntry<V>(map: ReadonlyMap<string, V>, key: string, value: V 
   return changed;
 }
 
+export const isAmiss = ({ status }: Variable) =>
+  ["different", "missing", "extra", "shape"].includes(status);
+
 export type Model = ReturnType<typeof createModel>;
 
 export function createModel(scope: Scope, client: Client, choices: Choices) {
@@ -53,7 +56,13 @@ export function createModel(scope: Scope, client: Client, choices: Choices) {
   const variable = computed(() => {
     const all = catalog.value.variables;
     const chosen = all.find((each) => each.path === choices.variable.value);
-    return chosen ?? all.find((each) => each.quantities.length > 1) ?? all[0] ?? null;
+    return (
+      chosen ??
+      all.find(isAmiss) ??
+      all.find((each) => each.quantities.length > 1) ??
+      all[0] ??
+      null
+    );
   });
   const path = computed(() => variable.value?.path ?? null);
   const quantity = computed(() => {

@@ -8,6 +8,7 @@ import { Choices, createModel, type Model } from "./state";
 import css from "./style.css";
 import { el } from "./views/dom";
 import { exportMenu, type Format } from "./views/exports";
+import { findings } from "./views/findings";
 import { inspector } from "./views/inspector";
 import { overview } from "./views/overview";
 import { timeline } from "./views/timeline";
@@ -54,6 +55,7 @@ export function mount(
     el("style", "", {}, css),
     toolbar(scope, model, menu.element),
     notices(scope, model),
+    findings(scope, model),
     el(
       "div",
       "sv-body",
@@ -67,6 +69,7 @@ export function mount(
     const { segments, position } = model.state.value;
     root.dataset.step = String(locate(segments, choices.position.value ?? position).step);
   });
+  root.dataset.kind = model.state.value.kind;
   followPage(scope, model, root);
   keepPlainKeys(scope, root);
   host.append(root);

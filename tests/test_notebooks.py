@@ -18,6 +18,15 @@ EXPECTED = {
         "minimize has not been called",
         "linear/kernel  momentum",
     ],
+    "examples/transfer-learning.ipynb": [
+        *(
+            f"{api}, {stage}: conv1/kernel is {'same' if stage == 'restored' else 'different'}"
+            for api in ("Keras", "Saver")
+            for stage in ("initialised", "trained", "restored", "fine-tuned")
+        ),
+        "Weights restored: 2 of 2. Optimizer state was not",
+        "the counter was not: beta1_power",
+    ],
     "examples/step-size-drops.ipynb": ["drops at steps [100 250] to [0.05  0.005]"],
 }
 

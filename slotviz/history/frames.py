@@ -16,6 +16,12 @@ _TILE_OVERHEAD, _FRAME_OVERHEAD = 480, 1200
 _SPIKE = 2.0
 
 
+def tile_cells(memory: int, tensors: int) -> int:
+    """A tile has up to 4,096 cells, and fewer if 32 frames would not fit the memory."""
+    bytes_per_cell = 8
+    return max(64, min(4096, memory // (32 * bytes_per_cell * max(1, tensors))))
+
+
 @dataclass(eq=False)
 class Frame:
     """Summaries of every watched tensor at one step, as tables with a row per tensor."""

@@ -9,6 +9,7 @@ from slotviz.errors import SlotvizError
 from slotviz.history.frames import Frame, FrameStore
 from slotviz.history.series import LEARNING_RATE, LOSS, Series, SeriesBuffer, SeriesKey, Source
 from slotviz.state.catalog import Catalog, Key, OptimizerInfo
+from slotviz.state.findings import Finding
 from slotviz.state.layout import Array
 from slotviz.state.text import listing, unknown
 
@@ -40,6 +41,12 @@ class History:
         self.segments = [Segment(0, 0, "")]
         self.position = 0
         self.epochs: list[tuple[int, int]] = []  # Position and number of each epoch's start.
+        self.markers: list[tuple[int, str]] = []
+        self.findings: list[Finding] = []
+        # A snapshot or a diff is shown as a run of one frame.
+        self.kind: Literal["run", "snapshot", "diff"] = "run"
+        self.verdict = ""
+        self.has_step = True
         self.muted: tuple[str, ...] = ()
         self.notices: dict[str, str] = {}
         self.status: Status = "idle"
@@ -63,6 +70,7 @@ class History:
         else:  # Nothing has been trained, so the run simply begins here.
             self.frames.clear()
             self.epochs = [(step, number) for _, number in self.epochs]
+            self.markers = [(step, text) for _, text in self.markers]
             self.position, self.segments = step, [Segment(step, step, "")]
 
     def locate(self, positions: Array) -> tuple[Array, Array]:

@@ -15,21 +15,43 @@ Site = dict[CodeType, int]
 
 
 def here() -> Site:
-    return dict(reversed(list(_positions())))
+    """Each function on the stack and where it stands, innermost first."""
+    site: Site = {}
+    for code, offset in _positions():
+        site.setdefault(code, offset)
+    return site
 
 
-def is_after(update: Site) -> bool:
-    return _distance(update) > 0
+class Sides:
+    """A line that has run ahead of an update stays on that side: a layer also runs in validation,
+    which comes later in the source but is no part of the update."""
+
+    def __init__(self) -> None:
+        self._ahead: set[tuple[CodeType, int]] = set()
+        self._seen: dict[tuple[CodeType, int], Site] = {}
+
+    def is_after(self, update: Site) -> bool:
+        site = here()
+        line = next(iter(site.items()), None)
+        if line is None or line in self._ahead:
+            return False
+        self._seen[line] = site
+        return _distance(site, update) > 0
+
+    def learn(self, update: Site) -> None:
+        self._ahead.update(line for line, site in self._seen.items() if _distance(site, update) < 0)
+        self._seen.clear()
 
 
 def is_before(update: Site) -> bool:
-    """Both are false for code that has nothing to do with the training step."""
-    return _distance(update) < 0
+    """False also for code that has nothing to do with the training step."""
+    return _distance(here(), update) < 0
 
 
-def _distance(update: Site) -> int:
-    distances = (offset - update.get(code, offset) for code, offset in _positions())
-    return next(filter(None, distances), 0)
+def _distance(site: Site, update: Site) -> int:
+    return next(
+        filter(None, (offset - update.get(code, offset) for code, offset in site.items())), 0
+    )
 
 
 def _positions() -> Iterator[tuple[CodeType, int]]:

@@ -9,7 +9,7 @@ from time import perf_counter, thread_time
 
 import numpy as np
 
-from slotviz.history.frames import Frame
+from slotviz.history.frames import Frame, tile_cells
 from slotviz.history.history import History
 from slotviz.history.series import STEP_SIZE, SeriesKey, Source
 from slotviz.loops import call_site
@@ -26,8 +26,6 @@ from slotviz.state.catalog import VALUE, Catalog
 from slotviz.state.summary import MEAN, summarize
 
 _log = logging.getLogger("slotviz")
-# A frame's tile has at most this many cells, and fewer if 32 frames would not fit the memory.
-_TILE_CELLS, _FEWEST_CELLS, _BYTES_PER_CELL, _FRAMES_WANTED = 4096, 64, 8, 32
 
 
 class _Work:
@@ -57,7 +55,7 @@ class Collector:
         self.subject, self.history, self.pacer = subject, history, pacer
         self.ledger = Ledger(history, self.path_of)
         self.feed: Feed | None = None
-        self.in_fit = False
+        self.fit_thread: int | None = None
         self.on_progress: list[Callable[[], None]] = []
         self._lock = threading.RLock()
         self._work = _Work(self._lock, self.report)
@@ -70,6 +68,10 @@ class Collector:
         self._measure: StepMeasure | None = None
         self._measure_next = False
         self._reported: set[str] = set()
+
+    @property
+    def in_fit(self) -> bool:
+        return self.fit_thread is not None
 
     def start(self) -> None:
         with self.working():
@@ -134,8 +136,10 @@ class Collector:
             now = perf_counter()
             self.pacer.call_started(now)
             if self._measure_next and trains and self.feed:
-                self._measure_next = False
                 self.feed.drain()
+                if not self.history.frames.all:
+                    self.take_frame()
+                self._measure_next = False
                 trained = self.inventory().trained
                 self._measure = StepMeasure(self.subject, trained, self.history.position)
                 self.pacer.worked(perf_counter() - now)
@@ -189,7 +193,7 @@ class Collector:
             self.follow_optimizer()
             if self.feed:
                 self.feed.drain()
-            if frame:
+            if frame or not self.history.frames.all:  # A restore before any update clears them.
                 self.take_frame()
             self.inventory()
             return True
@@ -244,10 +248,7 @@ class Collector:
         try:
             self._stale = True
             variables, catalog = self.inventory().variables, self.history.catalog
-            room = self.history.memory // (
-                _FRAMES_WANTED * _BYTES_PER_CELL * max(1, len(variables))
-            )
-            cells = max(_FEWEST_CELLS, min(_TILE_CELLS, room))
+            cells = tile_cells(self.history.memory, len(variables))
             tensors = self.subject.read([variables[key] for key in catalog.quantities])
             summaries = [
                 summarize(next(tensors), quantity.layout, cells)

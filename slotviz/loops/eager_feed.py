@@ -1,6 +1,7 @@
 """Following an optimizer through eager code and `tf.function`s."""
 
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -13,10 +14,10 @@ from slotviz.loops.compiled import Classifier, function_classes
 from slotviz.loops.journal import is_tracing
 from slotviz.loops.patches import Call, Patches, Steps
 from slotviz.loops.polling import Counters, Poller
-from slotviz.loops.updates import UpdateHooks, read_counter
+from slotviz.loops.updates import UpdateHooks
 from slotviz.optimizers.probe import is_probing
 from slotviz.optimizers.tensors import is_a
-from slotviz.optimizers.tree import Node
+from slotviz.optimizers.tree import Node, read_counter
 
 if TYPE_CHECKING:
     from slotviz.loops.collector import Collector
@@ -42,7 +43,6 @@ class EagerFeed:
         self.hooks = UpdateHooks.of(root.adapter.optimizer)
         self.journal = self.hooks.journal
         self.polled = False  # Whether the latest call bypassed the journal.
-        self.in_keras_batch = False
         self._keras_step: Callable[[], Any] = lambda: None  # Known to journal every update.
         self._poller = Poller(root, self._subject, collector.history, self._ledger)
         self._classifier = Classifier(root, self.journal, lambda: collector.inventory().trained)
@@ -120,9 +120,11 @@ class EagerFeed:
                 )
 
     def _calling(self, call: Call) -> Steps:
-        if self.in_keras_batch and self._keras_step() is call.target:
+        if self.journal.in_keras_batch and self._keras_step() is call.target:
             return  # The batch's callbacks already bracket it.
         collector = self._collector
+        if collector.fit_thread not in (None, threading.get_ident()):
+            return  # Another model's training, beside this one's.
         if self.hooks.executing or collector.is_working() or is_tracing() or is_probing():
             return
         verdict = self._classifier.verdict(call.target)
@@ -146,7 +148,7 @@ class EagerFeed:
         self, call: Call, blind: Sequence[Any], journaled: bool, before: Counters | None, count: int
     ) -> None:
         self.polled = False
-        if not self.in_keras_batch:
+        if not self.journal.in_keras_batch:
             self.hooks.site = call_site.here()
         elif not blind:
             self._keras_step = weakref.ref(call.target)
@@ -158,4 +160,4 @@ class EagerFeed:
         if before or not call.failed:  # With no counter, only a finished call shows an update.
             with self._collector.working():
                 # Only Keras' own step is known to apply the rate in the way that a proof assumes.
-                self.after_blind_call(before, blind if self.in_keras_batch else ())
+                self.after_blind_call(before, blind if self.journal.in_keras_batch else ())

@@ -29,7 +29,6 @@ class FitHooks:
         self._patches = Patches(collector.report)
         self._loss_patches = Patches(collector.report)
         self._in_batch = self._prepared = self._tracker_took_part = False
-        self._fit_thread = 0
         self._before: Counters | None = None
         self._loss_is_tracked: bool | None = None
         model = collector.subject.model
@@ -60,20 +59,19 @@ class FitHooks:
             untrained = history.position == history.segments[-1].start
             if untrained or history.frames.all[-1].position != history.position:
                 collector.take_frame()
-            collector.in_fit, history.status = True, "training"
-            self._fit_thread = threading.get_ident()
+            collector.fit_thread, history.status = threading.get_ident(), "training"
         collector.serve()
 
     def end_fit(self) -> None:
         self.end_batch()
         collector = self._collector
         collector.rest()
-        collector.in_fit, collector.subject.lent_to = False, None
+        collector.fit_thread = collector.subject.lent_to = None
 
     def end_abandoned_fit(self) -> None:
         """A `fit` that only a callback has seen gives no word when an exception ends it."""
-        if self._collector.in_fit:
-            frame = sys._current_frames().get(self._fit_thread)
+        if self._collector.fit_thread is not None:
+            frame = sys._current_frames().get(self._collector.fit_thread)
             while frame is not None and frame.f_code.co_name != "fit":
                 frame = frame.f_back
             if frame is None:
@@ -88,7 +86,7 @@ class FitHooks:
         self._in_batch = True
         self._collector.enter()
         if feed := self._feed:
-            feed.polled, feed.in_keras_batch = False, True
+            feed.polled, feed.journal.in_keras_batch = False, True
             if feed.backend == "jax":
                 with self._collector.working():
                     self._before = feed.before_blind_call()
@@ -101,7 +99,7 @@ class FitHooks:
         before, self._before, feed = self._before, None, self._feed
         try:
             if feed:
-                feed.in_keras_batch = False
+                feed.journal.in_keras_batch = False
             if feed and (before is not None or feed.polled or not self._loss_is_tracked):
                 with self._collector.working():
                     if before is not None:

@@ -26,6 +26,7 @@ class Plan:
     counter: Any = None
     increments: list[Any] = field(default_factory=list)  # The variable op of each `assign_add`.
     writes: bool = False
+    conditional: bool = False  # Whether a run may pass without an update.
 
 
 def ancestors(
@@ -53,6 +54,9 @@ def plan(ops: set[Any], root: Node, weights: Sequence[Any], prepared: Sequence[A
             updates |= own
             result.rates[leaf.line] = _rate(leaf.adapter, own, prepared)
     if updates:
+        result.conditional = any(
+            op.type in ("If", "While", "Case") or not op.graph.is_fetchable(op) for op in updates
+        )
         result.counter = _counter(root, ops, updates)
     return result
 
@@ -60,11 +64,21 @@ def plan(ops: set[Any], root: Node, weights: Sequence[Any], prepared: Sequence[A
 def can_ride_along(tensor: Any, plan: Plan, fed: frozenset[str]) -> bool:
     """Whether fetching it too needs no further feed and runs nothing with an effect."""
     extra = ancestors([tensor.op], fed) - plan.ops if tensor.name not in fed else set()
-    return tensor.graph.is_fetchable(tensor) and all(
-        op.type in (*_VARIABLES, "ReadVariableOp")
-        or not (op._is_stateful or op.type == "Placeholder" or is_write(op.type))
-        for op in extra
+    source = _source(tensor, ("Identity",))
+    # A reference variable is fetched in place, so it may hold a later value by then.
+    aliased = source.type in ("VariableV2", "Variable") and any(
+        is_write(op.type) and _source(op.inputs[0]) is source for op in plan.ops
     )
+    return tensor.graph.is_fetchable(tensor) and not aliased and all(map(_is_harmless, extra))
+
+
+def _is_harmless(op: Any) -> bool:
+    if op.type in (*_VARIABLES, "ReadVariableOp"):
+        return True
+    # An index may be out of range, in a short last batch for one.
+    indexes = op.type in ("StridedSlice", "Slice") and not op.inputs[0].shape.is_fully_defined()
+    may_fail = indexes or op.type.startswith(("Gather", "CheckNumerics"))
+    return not (op._is_stateful or op.type == "Placeholder" or is_write(op.type) or may_fail)
 
 
 def _changes_variables(op: Any) -> bool:
@@ -106,6 +120,13 @@ def _updates_by(adapter: Adapter, ops: set[Any], targets: set[Any]) -> set[Any]:
         own -= shared  # Two optimizers of `tf.compat.v1.train` may be given one rate variable.
     if own:
         return writes & _descendants(own, ops)
+    branches = {
+        tensor.graph.name
+        for tensor in _graph_tensors(adapter.rate_tensors())
+        if tensor.graph.building_function
+    }
+    if branches:  # `minimize` was called inside a `tf.cond`.
+        return {op for op in writes if any(name in str(op.node_def.attr) for name in branches)}
     # With no state at all, only its rate and its name tell it from another.
     rates = {tensor.op for tensor in _graph_tensors(adapter.rate_tensors())}
     scope = re.compile(rf"(^|/){re.escape(adapter.name)}(_\d+)?/update_")
@@ -154,7 +175,7 @@ def _rate(adapter: Adapter, updates: set[Any], prepared: Sequence[Any]) -> Any:
     candidates += [tensor for tensor in known if tensor.op in used and not is_variable(tensor)]
     if is_variable(adapter.rate_setting):
         candidates += _grown_from(adapter, used)
-    return next((tensor for tensor in candidates if tensor.graph.is_fetchable(tensor)), None)
+    return next((tensor for tensor in candidates if not tensor.graph.building_function), None)
 
 
 def _grown_from(adapter: Adapter, used: set[Any]) -> list[Any]:
@@ -192,8 +213,10 @@ def _counter(root: Node, ops: set[Any], updates: set[Any]) -> Any:
     stepped = {
         _source(op.inputs[0]) for op in increments if not updates.isdisjoint(ancestors([op]))
     }
+    stepped |= {_source(tensor) for op in updates if op.type in _FUNCTIONAL for tensor in op.inputs}
     variables = next(iter(updates)).graph.get_collection("variables")
     counters = [
         v for v in variables if v.op in stepped and v.dtype.is_integer and v.shape.rank == 0
     ]
+    counters = [v for v in counters if v.op.name == "global_step"] or counters
     return counters[0] if len(counters) == 1 else None

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from slotviz.loops.exporting import exportable_handle
 from slotviz.optimizers.tensors import to_array
 from slotviz.state.layout import Array
 
@@ -42,6 +43,7 @@ class Journal:
     def __init__(self) -> None:
         self.capacity = CAPACITY
         self.has_late_writes = False  # Whether a batch can change after it has been counted.
+        self.in_keras_batch = False  # Keras' own step is never exported, so it can be cheaper.
         self._eager_count = 0
         self._count: Any = None  # A TensorFlow variable, once compiled code takes part.
         self._rings: dict[tuple[tuple[Channel, ...], int, bool], Any] = {}
@@ -68,8 +70,12 @@ class Journal:
         return self._eager_count if self._count is None else int(self._count.value())
 
     def advance(self) -> None:
-        if is_tracing() or self._count is not None:
-            self._graph_count().assign_add(1, read_value=False)
+        if is_tracing():
+            tf = sys.modules["tensorflow"]
+            handle = self._handle(self._graph_count())
+            tf.raw_ops.AssignAddVariableOp(resource=handle, value=tf.constant(1, tf.int64))
+        elif self._count is not None:
+            self._count.assign_add(1, read_value=False)
         else:
             self._eager_count += 1
 
@@ -89,14 +95,20 @@ class Journal:
         import tensorflow as tf
 
         with tf.name_scope("slotviz"):
-            batch = self._graph_count().value()
+            batch = tf.raw_ops.ReadVariableOp(
+                resource=self._handle(self._graph_count()), dtype=tf.int64
+            )
+            batch = tf.ensure_shape(batch, ()) if batch.shape.rank is None else batch
             batch = batch - back if back else batch
             row = tf.stack([as_float64(value) for value in (batch, *values.values())])
             tf.raw_ops.ResourceScatterUpdate(
-                resource=self._rings[key].handle,
+                resource=self._handle(self._rings[key]),
                 indices=batch % self.capacity,
                 updates=tf.stop_gradient(row),
             )
+
+    def _handle(self, variable: Any) -> Any:
+        return variable.handle if self.in_keras_batch else exportable_handle(variable)
 
     def read(self, start: int, stop: int) -> dict[Channel, Column]:
         batches = np.arange(start, stop)

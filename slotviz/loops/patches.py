@@ -99,6 +99,10 @@ class _Patch:
             raise
         return call
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """cloudpickle copies a notebook's class with its methods, this hook among them."""
+        return _unhooked, (self.original,)
+
     def remove(self) -> None:
         if vars(self.holder).get(self.name) is not self.wrapper:
             return  # Someone has wrapped it in turn. Without hooks it only passes calls on.
@@ -106,6 +110,12 @@ class _Patch:
             setattr(self.holder, self.name, self.original)
         else:
             vars(self.holder)[self.name] = self.original
+
+
+def _unhooked(original: Any) -> _Patch:
+    patch = object.__new__(_Patch)
+    patch.holder, patch.original, patch.hooks = None, original, {}
+    return patch
 
 
 _patches: dict[tuple[int, str], _Patch] = {}

@@ -8,7 +8,8 @@ import numpy as np
 
 from slotviz.history.history import History
 from slotviz.loops.ledger import Ledger, rate_key
-from slotviz.loops.rates import RateReader, rate_reader, setting_fingerprint
+from slotviz.loops.rate_proof import best_reader
+from slotviz.optimizers.schedules import RateReader, setting_fingerprint
 from slotviz.optimizers.subject import Subject
 from slotviz.optimizers.tree import Node
 
@@ -65,7 +66,12 @@ class Poller:
             values = (
                 reader.read(np.array(backlog.counters)) if reader.pure else np.array(backlog.values)
             )
-            self._history.extend(rate_key(line), np.array(backlog.positions), values, reader.source)
+            self._history.extend(
+                rate_key(line),
+                np.array(backlog.positions),
+                values,
+                "applied" if reader.applied else "reported",
+            )
 
     def _rate_nodes(self, before: Counters, after: Counters) -> list[Node]:
         """For each line, the innermost optimizer whose counter moved, else the innermost."""
@@ -81,9 +87,9 @@ class Poller:
         if self._readers.get(node, (None,))[0] != key:
             self._readers[node] = key, None  # If this fails, it fails once.
             variables = self._subject.inventory().trained if graphs else ()
-            reader = rate_reader(node.adapter, graphs, variables, self._subject.scalar)
+            reader = best_reader(node.adapter, graphs, variables, self._subject.scalar)
             self._readers[node] = key, reader
-            if reader is None or reader.source != "applied":
+            if reader is None or not reader.applied:
                 what = "is the one the optimizer reports" if reader else "cannot be read"
                 self._history.notices["rate"] = note.format(what=what)
         return self._readers[node][1]

@@ -40,6 +40,7 @@ class _Extras:
     plan: Plan
     fetches: dict[tuple[SeriesKey, Source], Any]
     constants: dict[tuple[SeriesKey, Source], float]
+    reported: dict[tuple[SeriesKey, Source], Any]  # Read before the run.
     kept_alive: Any
 
 
@@ -53,6 +54,7 @@ class SessionFeed:
         self._extras: dict[Hashable, _Extras] = {}
         self._prepared: list[Any] = []
         self._counter: Any = None
+        self._count_before: int | None = None
         self._counter_is_shared = False
         self._surveyed: tuple[weakref.ref[Any], int] | None = None
         self._patches = Patches(collector.report)
@@ -88,13 +90,14 @@ class SessionFeed:
         ):
             self._surveyed = weakref.ref(graph), graph.version
             self._counter = self._plan(set(graph.get_operations())).counter
+        if not self._counter_is_shared:
+            self._ledger.see_counter(self._read_counter())
+
+    def _read_counter(self) -> int | None:
         counter = self._counter
-        if (
-            counter is not None
-            and not self._counter_is_shared
-            and id(raw(counter)) in self._subject.readable([counter])
-        ):
-            self._ledger.see_counter(int(self._subject.scalar(counter)))
+        if counter is None or id(raw(counter)) not in self._subject.readable([counter]):
+            return None
+        return int(self._subject.scalar(counter))
 
     def log(self, key: SeriesKey, value: float, source: Source) -> None:
         self._collector.log_at(self._ledger.latest_update, key, value, source)
@@ -120,15 +123,11 @@ class SessionFeed:
     def _running(self, call: Call) -> Steps:
         if call.target is not self._subject.session or self._collector.is_working():
             return
-        import tensorflow as tf
-
         named = dict(zip(("fetches", "feed_dict"), call.args, strict=False)) | call.kwargs
         if "fetches" not in named:
             return
-        feeds = [
-            key for keys in named.get("feed_dict") or () for key in tf.nest.flatten(keys, True)
-        ]
-        extras = self._extras_for(tf.nest.flatten(named["fetches"], True), feeds)
+        feeds = _leaves(list(named.get("feed_dict") or ()))
+        extras = self._extras_for(_leaves(named["fetches"]), feeds)
         if extras is None:
             return
         with self._around(extras) as values:
@@ -194,7 +193,10 @@ class SessionFeed:
             self._counter_is_shared = True  # It counts another optimizer's updates too.
         collector.enter(trains)
         try:
-            yield {}
+            with collector.working():
+                self._count_before = self._read_counter() if planned.conditional else None
+                reported = {key: self._subject.scalar(v) for key, v in extras.reported.items()}
+            yield reported
         finally:
             collector.leave(trains)
             if not trains:
@@ -205,6 +207,8 @@ class SessionFeed:
     def _book(self, extras: _Extras, values: dict[tuple[SeriesKey, Source], Any]) -> None:
         if extras.plan.rates:
             self.site = call_site.here()
+            if self._count_before is not None and self._count_before == self._read_counter():
+                return  # The branch with the update was not taken.
             position = self._ledger.count_one(self._counter is not None)
             for (key, source), value in values.items():
                 if np.size(value) == 1:
@@ -232,7 +236,7 @@ class SessionFeed:
         return self._extras[key] if self._extras[key].plan.writes else None
 
     def _choose(self, planned: Plan, fed: frozenset[str], graph: Any, kept_alive: Any) -> _Extras:
-        extras = _Extras(planned, {}, {}, kept_alive)
+        extras = _Extras(planned, {}, {}, {}, kept_alive)
         for line, tensor in planned.rates.items():
             if tensor is not None and can_ride_along(tensor, planned, fed):
                 extras.fetches[rate_key(line), "applied"] = tensor
@@ -243,12 +247,14 @@ class SessionFeed:
             what = "cannot be read. Record it with slotviz.tap('learning_rate', rate)"
             if is_variable(setting) or isinstance(setting, float):
                 what = "is the one the optimizer reports, not known to be applied"
-                store = extras.constants if isinstance(setting, float) else extras.fetches
-                store[rate_key(line), "reported"] = (
-                    setting if isinstance(setting, float) else graph.as_graph_element(setting)
-                )
+                extras.reported[rate_key(line), "reported"] = setting
             self._history.notices["rate"] = (
                 f"No tensor in the graph could be fetched as the learning rate, so it {what}."
+            )
+        if planned.conditional and planned.counter is None:
+            self._history.notices["conditional"] = (
+                "The update is inside a cond and has no global step, so every run of it counts as "
+                "a step. Pass global_step= to minimize to count only real updates."
             )
         owners = [None, self._history, *(node.adapter.optimizer for node in self._root.walk())]
         for tap in taps_of(graph) if planned.rates else ():
@@ -269,6 +275,16 @@ class SessionFeed:
                     "Tap a tensor that the update uses."
                 )
         return extras
+
+
+def _leaves(structure: Any) -> list[Any]:
+    """`tf.nest` sorts a dict's keys, and a MonitoredSession's cannot be sorted."""
+    import tensorflow as tf
+
+    if isinstance(structure, (dict, list, tuple)):
+        members = structure.values() if isinstance(structure, dict) else structure
+        return [leaf for member in members for leaf in _leaves(member)]
+    return tf.nest.flatten(structure, expand_composites=True)
 
 
 class _Fetch(str):

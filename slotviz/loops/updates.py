@@ -4,15 +4,15 @@ import functools
 import sys
 import weakref
 from collections import Counter
-from collections.abc import Callable
 from typing import Any, ClassVar, Protocol
 
 from slotviz.loops import call_site
+from slotviz.loops.exporting import is_exporting
 from slotviz.loops.journal import Channel, Journal, as_float64, is_tracing
 from slotviz.loops.patches import Call, Patches, Steps
 from slotviz.optimizers.holdings import own_scalars
 from slotviz.optimizers.tensors import is_real, raw, to_array
-from slotviz.optimizers.tree import Node, tree_of
+from slotviz.optimizers.tree import Node, read_counter, tree_of
 
 
 class Watcher(Protocol):
@@ -31,24 +31,11 @@ def replica() -> tuple[int, int]:
     return int(context._replica_id), int(context.num_replicas_in_sync)
 
 
-def can_record() -> bool:
-    """Not while a SavedModel is traced: it could not be saved with slotviz's variables in it."""
-    context = sys.modules.get("tensorflow.python.saved_model.save_context")
-    return not (context and context.in_save_context())
-
-
-def read_counter(root: Node, scalar: Callable[[Any], float]) -> int | None:
-    """The framework's count of updates. A wrapper's own counter may never move, so the largest."""
-    adapters = [node.adapter for node in root.walk() if node.adapter.counter is not None]
-    counts = [int(scalar(adapter.counter)) // adapter.batches_per_update for adapter in adapters]
-    return max(counts, default=None)
-
-
 class UpdateHooks:
     """One for each optimizer, for life: a function that has been traced keeps writing to the
     journal, and a later run can read it."""
 
-    _all: ClassVar["weakref.WeakKeyDictionary[Any, UpdateHooks]"] = weakref.WeakKeyDictionary()
+    _all: ClassVar[dict[int, "UpdateHooks"]] = {}  # By identity: a wrapper may be unhashable.
 
     def __init__(self, optimizer: Any) -> None:
         self.journal = Journal()
@@ -62,13 +49,16 @@ class UpdateHooks:
         self._finished: Counter[int] = Counter()
         self._waiting: dict[Channel, Any] = {}  # Tensors to be written with the batch's counter.
         self._graph: Any = None  # The one in which the outermost call is being traced.
+        self._updating_now: list[int] = []
+        self._sides = call_site.Sides()
         self._scalars: list[tuple[Channel, Any]] | None = None
 
     @classmethod
     def of(cls, optimizer: Any) -> "UpdateHooks":
-        if optimizer not in cls._all:
-            cls._all[optimizer] = cls(optimizer)
-        return cls._all[optimizer]
+        if id(optimizer) not in cls._all:
+            cls._all[id(optimizer)] = cls(optimizer)
+            weakref.finalize(optimizer, cls._all.pop, id(optimizer))
+        return cls._all[id(optimizer)]
 
     @property
     def executing(self) -> bool:
@@ -91,9 +81,9 @@ class UpdateHooks:
     def record(self, channel: Channel, value: Any, may_wait: bool = False) -> None:
         """Writes a value from anywhere in a training step, for the update that it is part of.
         With `may_wait`, the update is known to follow in the same function."""
-        if can_record():
+        if not is_exporting():
             index, replicas = replica()
-            after = not self._depths[index] and call_site.is_after(self.site)
+            after = not self._depths[index] and self._sides.is_after(self.site)
             if may_wait and replicas == 1 and not after and is_tracing():
                 self._waiting[channel] = as_float64(value)
                 return
@@ -110,20 +100,21 @@ class UpdateHooks:
                     self._patches.around(optimizer, name, self._applying)
                 if adapter.update_point:
                     self._patches.around(optimizer, adapter.update_point, self._updating)
-                self._patches.around(optimizer, "build", self._building)
+                if node.depth:  # A wrapper may call its update rule directly.
+                    self._patches.around(optimizer, "update_step", self._stepping)
+                if hasattr(type(optimizer), "optimizers"):
+                    self._patches.around(optimizer, "build", self._building)
             self._hooked[id(optimizer)] = node
 
     def _building(self, call: Call) -> Steps:
-        built = [node.adapter.built for node in self._hooked.values()]
         yield
-        # A wrapper may create its inner optimizers only now. Keras 2 calls this at every step.
-        if self._watchers and built != [node.adapter.built for node in self._hooked.values()]:
+        if self._watchers:  # It may have created its inner optimizers only now.
             self._hook_tree()
             for watcher in self._watchers:
                 watcher.structure_changed()
 
     def _applying(self, call: Call) -> Steps:
-        if not can_record():
+        if is_exporting():
             return
         index, replicas = replica()
         outermost = not self._depths[index]
@@ -149,10 +140,18 @@ class UpdateHooks:
             for watcher in watchers:
                 watcher.leave()
 
+    def _stepping(self, call: Call) -> Steps:
+        if self.executing and id(call.target) not in self._updating_now:
+            yield from self._updating(call)
+
     def _updating(self, call: Call) -> Steps:
-        yield
+        self._updating_now.append(id(call.target))
+        try:
+            yield
+        finally:
+            self._updating_now.remove(id(call.target))
         node = self._hooked.get(id(call.target))
-        if node and not call.failed and can_record() and replica()[0] == 0:
+        if node and not call.failed and not is_exporting() and replica()[0] == 0:
             rate = node.adapter.applied_rate(call.args, call.kwargs, call.result)
             known = rate is not None and all(size == 1 for size in getattr(rate, "shape", ()))
             channel = Channel("rate" if known else "applied", node.line, node.depth)
@@ -162,6 +161,7 @@ class UpdateHooks:
 
     def _finish_batch(self, root: Node) -> None:
         self.site = call_site.here()
+        self._sides.learn(self.site)
         try:
             row = {c: value for c, value in self._waiting.items() if _can_reach(value)}
             counter = _graph_counter(root) if is_tracing() else read_counter(root, _number)

@@ -7,11 +7,11 @@ from typing import Any
 
 from IPython.display import display, update_display
 
-from slotviz.loops.collector import Collector
 from slotviz.notebook import protocol, replies
 from slotviz.notebook.channel import channel_of
 from slotviz.notebook.service import Service
 from slotviz.notebook.widget import ViewWidget
+from slotviz.plots.origin import Origin
 from slotviz.plots.still import still
 
 _WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
@@ -20,21 +20,23 @@ _STATE_INTERVAL, _COPY_INTERVAL, _OUTPUT_INTERVAL = 0.22, 1.0, 30.0
 
 
 class Link:
-    def __init__(self, collector: Collector, kernel: Any) -> None:
-        self._collector, self._history = collector, collector.history
-        self._service = Service(collector)
+    def __init__(self, origin: Origin, kernel: Any) -> None:
+        self._origin, self._history = origin, origin.history
+        self._service = Service(origin)
         self._channel = channel_of(kernel)
         self._display_id = uuid.uuid4().hex
         self._created = time.time()
         self._widget: ViewWidget | None = None
+        self._text = ""
         self._seen_as_widget = False
         self._pushed_status = ""
         self._published: object = None
         self._next_state = self._next_copy = 0.0
         self._next_output = time.monotonic() + _OUTPUT_INTERVAL
-        collector.on_progress.append(self._progress)
+        origin.on_progress.append(self._progress)
 
-    def show(self) -> None:
+    def show(self, text: str) -> None:
+        self._text = text
         if self._widget is None:
             self._widget = ViewWidget()
             self._widget.on_msg(lambda _widget, content, _buffers: self._receive(content))
@@ -62,7 +64,13 @@ class Link:
         """Changes whenever the saved copy would."""
         history = self._history
         revisions = history.catalog_revision, history.frames.revision, history.series_revision
-        return *revisions, history.status, history.position, len(history.notices)
+        return (
+            *revisions,
+            history.status,
+            history.position,
+            len(history.notices),
+            len(history.markers),
+        )
 
     def _output(self) -> dict[str, Any]:
         history, widget = self._history, self._widget
@@ -79,7 +87,9 @@ class Link:
         output = {
             protocol.MIME_TYPE: own,
             "image/png": base64.b64encode(still(history)).decode("ascii"),
-            "text/plain": f"<slotviz view of {history.name} at step {history.step:,}>",
+            "text/plain": f"<slotviz view of {history.name} at step {history.step:,}>"
+            if history.kind == "run"
+            else self._text,
         }
         if widget:
             output[_WIDGET_TYPE] = {
@@ -128,4 +138,4 @@ class Link:
             self._next_output = now + self._wait(now, _OUTPUT_INTERVAL, share=0.1)
 
     def _wait(self, started: float, at_least: float, share: float = 1.0) -> float:
-        return max(at_least, (time.monotonic() - started) / (self._collector.pacer.budget * share))
+        return max(at_least, (time.monotonic() - started) / (self._origin.budget * share))

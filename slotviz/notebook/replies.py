@@ -1,19 +1,28 @@
 """What a view is told about a history. The shapes are declared in `src/protocol.ts`."""
 
+from dataclasses import replace
 from typing import Any
 
+from slotviz.analysis.findings import findings_of
 from slotviz.history.history import History
 from slotviz.plots import data
+from slotviz.state.findings import Finding
 from slotviz.state.summary import STATS
 
 Reply = dict[str, Any]
+_MOST_FINDINGS = 100
 # A saved copy's share of cells and of columns, over all tensors: about a megabyte in all.
 _SAVED_CELLS, _SAVED_COLUMNS, _MANY_TENSORS = 60_000, 4_000, 600
 
 
 def state(history: History) -> Reply:
     return {
+        "kind": history.kind,
         "name": history.name,
+        "hasStep": history.has_step,
+        "verdict": history.verdict,
+        "findings": [_finding(each) for each in findings_of(history)[:_MOST_FINDINGS]],
+        "markers": history.markers[-_MOST_FINDINGS:],
         "title": history.catalog.title,
         "position": history.position,
         "status": history.status,
@@ -33,6 +42,11 @@ def state(history: History) -> Reply:
     }
 
 
+def _finding(finding: Finding) -> Finding:
+    """State is pushed several times a second, and a finding may name thousands of variables."""
+    return replace(finding, variables=finding.variables[:1])
+
+
 def catalog(history: History) -> Reply:
     variables = [
         {
@@ -42,6 +56,7 @@ def catalog(history: History) -> Reply:
             "frozen": variable.frozen,
             "sharedWith": variable.shared_with,
             "note": variable.note,
+            "status": variable.status,
             "quantities": [quantity.name for quantity in variable.quantities],
         }
         for variable in history.catalog.variables

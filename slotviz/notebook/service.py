@@ -5,10 +5,9 @@ from time import thread_time
 from typing import Any
 
 from slotviz.errors import SlotvizError
-from slotviz.loops.collector import Collector
 from slotviz.notebook import replies
 from slotviz.plots import data
-from slotviz.plots.live import inspect_live
+from slotviz.plots.origin import Origin
 from slotviz.state.layout import Window
 
 # What a view's periodic refreshes of one plot may take, as a share of the budget.
@@ -19,9 +18,9 @@ class Service:
     """A request may come on any thread. Only a live inspection touches the model, and that waits
     until training is between two calls."""
 
-    def __init__(self, collector: Collector) -> None:
-        self._collector = collector
-        self._history = collector.history
+    def __init__(self, origin: Origin) -> None:
+        self._origin = origin
+        self._history = origin.history
 
     def answer(self, request: Mapping[str, Any], reply: Callable[[dict[str, Any]], None]) -> None:
         def respond() -> None:
@@ -34,14 +33,12 @@ class Service:
                 outcome = {
                     "error": f"Could not answer this request ({type(error).__name__}: {error})."
                 }
-            rest = (thread_time() - started) / (self._collector.pacer.budget * _REFRESH_SHARE)
+            rest = (thread_time() - started) / (self._origin.budget * _REFRESH_SHARE)
             reply({"type": "reply", "id": request.get("id"), "rest": rest, **outcome})
 
-        if request.get("kind") == "inspection" and request.get("live"):
-            self._collector.between_updates(respond)
-        else:
-            with self._collector.charged():
-                respond()
+        self._origin.schedule(
+            respond, request.get("kind") == "inspection" and bool(request.get("live"))
+        )
 
     def _result(self, request: Mapping[str, Any]) -> Any:
         history = self._history
@@ -65,7 +62,7 @@ class Service:
         path = request["variable"]
         if request.get("live"):
             windows = {name: Window(*map(int, box)) for name, box in request.get("windows", ())}
-            if found := inspect_live(self._collector, path, windows):
+            if found := self._origin.inspect(path, windows):
                 return found
         frames, position = self._history.frames.all[:], request.get("position")
         if not frames:

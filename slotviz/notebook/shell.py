@@ -2,15 +2,18 @@
 
 import sys
 import weakref
+from collections import deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from slotviz.loops.collector import Collector
-from slotviz.loops.fit import FitHooks
+from slotviz.plots.origin import Origin
 
 if TYPE_CHECKING:
     from slotviz.notebook.link import Link
 
 _open: list["Outputs"] = []
+# A snapshot or diff that was only a cell's value has no other owner, yet must answer zooms.
+_recent: deque[object] = deque(maxlen=8)
 
 
 def current_shell() -> Any:
@@ -19,11 +22,12 @@ def current_shell() -> Any:
 
 
 class Outputs:
-    """A run's presence in the notebook. It lasts while the run is attached or still referred to."""
+    """A run's, snapshot's or diff's presence in the notebook, for as long as it is referred to."""
 
-    def __init__(self, collector: Collector, fit_hooks: FitHooks | None, owner: object) -> None:
-        self._fit_hooks = fit_hooks
-        self._collector = collector
+    def __init__(
+        self, origin: Origin, owner: object, settle: Callable[[], None] = lambda: None
+    ) -> None:
+        self._origin, self._settle = origin, settle
         self._owner = weakref.ref(owner)
         self._link: Link | None = None
         self.expects_echo = False
@@ -32,15 +36,17 @@ class Outputs:
                 shell.events.register("post_run_cell", _cell_ended)
             _open.append(self)
 
-    def show(self) -> bool:
-        kernel = getattr(current_shell(), "kernel", None)
-        if kernel is None:
-            return False
+    @staticmethod
+    def can_show() -> bool:
+        return getattr(current_shell(), "kernel", None) is not None
+
+    def show(self, text: str) -> None:
         from slotviz.notebook.link import Link  # Importing ipywidgets takes a while.
 
-        self._link = self._link or Link(self._collector, kernel)
-        self._link.show()
-        return True
+        self._link = self._link or Link(self._origin, current_shell().kernel)
+        self._link.show(text)
+        if self._origin.history.kind != "run":
+            _recent.append(self._owner())
 
     def claim_echo(self) -> bool:
         expected, self.expects_echo = self.expects_echo, False
@@ -48,22 +54,17 @@ class Outputs:
 
     def publish(self) -> None:
         if self._link:
-            with self._collector.working():
+            with self._origin.guarded():
                 self._link.publish()
 
     def cell_ended(self) -> None:
         self.expects_echo = False
-        collector = self._collector
-        if self._fit_hooks:
-            self._fit_hooks.end_abandoned_fit()
-        if not collector.in_fit:  # A `fit` on another thread goes on.
-            collector.rest()
-            collector.refresh()
+        self._settle()
         self.publish()
         if self._owner() is None:
             _open.remove(self)
             if self._link:
-                with collector.working():
+                with self._origin.guarded():
                     self._link.close()
 
 

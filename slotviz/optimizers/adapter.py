@@ -101,6 +101,10 @@ class Adapter:
         """Slots whose owner the optimizer's own bookkeeping names."""
         return iter(())
 
+    def made_for(self, slot: Any, route: Route, trained: Sequence[Any]) -> Any:
+        """The variable that the framework is known to have created this slot for, or None."""
+        return None
+
     def settings(self) -> list[Any]:
         """Variables that configure the optimizer, as opposed to state that it accumulates."""
         return [self.rate_setting] if is_variable(self.rate_setting) else []

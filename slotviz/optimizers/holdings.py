@@ -134,6 +134,8 @@ class Sorter:
             # With a single variable to try, state that all variables share looks like its own.
             if owner is not None and len(trained) == 1 and len(route) == 1:
                 owner = owner if shape_of(piece) == shape_of(owner) else None
+            if not found and len(trained) == node.adapter.trained_count():
+                owner = node.adapter.made_for(piece, route, list(trained.values()))
             results.append((route, piece, owner, len(found) > 1))
         return results
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from slotviz.optimizers.adapter import Adapter, Slot
+from slotviz.optimizers.attributes import Route
 from slotviz.optimizers.tensors import shape_of
 
 
@@ -25,6 +26,16 @@ class IndexedAdapter(Adapter):
 
     def trains(self, variable: Any) -> bool:
         return self.index_of(variable) is not None
+
+    def made_for(self, slot: Any, route: Route, trained: Sequence[Any]) -> Any:
+        """For a rule that cannot be traced. `add_variable_from_reference` labels a slot after its
+        variable; the label must be unique, and place and shape must agree with it."""
+        labelled = [variable for variable in trained if self.is_labelled_for(slot, variable)]
+        agrees = len(labelled) == 1 and route[1:] == (self.index_of(labelled[0]),)
+        return labelled[0] if agrees and shape_of(slot) == shape_of(labelled[0]) else None
+
+    def is_labelled_for(self, slot: Any, variable: Any) -> bool:
+        raise NotImplementedError
 
     def known_slots(self, candidates: Sequence[Any]) -> Iterator[Slot]:
         owners = {self.index_of(variable): variable for variable in self.trained(candidates)}

@@ -60,6 +60,9 @@ class Keras2(IndexedAdapter):
     def trained_count(self) -> int | None:
         return len(self.state.get("_index_dict", ()))
 
+    def is_labelled_for(self, slot: Any, variable: Any) -> bool:
+        return bool(slot.name.endswith(f"/{variable.name}"))
+
     def given_name(self, slot: Any, owner: Any) -> str | None:
         name = str(slot.name).partition(":")[0]
         if owner is not None:

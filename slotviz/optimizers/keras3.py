@@ -120,6 +120,10 @@ class Keras3(IndexedAdapter):
     def trained_count(self) -> int | None:
         return len(self.trained(()))
 
+    def is_labelled_for(self, slot: Any, variable: Any) -> bool:
+        path = getattr(variable, "path", None) or variable.name
+        return bool(slot.name.startswith(re.sub("[/:]", "_", path) + "_"))
+
     def given_name(self, slot: Any, owner: Any) -> str | None:
         name = str(slot.name).partition(":")[0].rpartition("/")[2]
         if owner is not None:

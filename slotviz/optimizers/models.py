@@ -1,12 +1,13 @@
 """Walking a model, module or list of variables, to give each variable its path."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from slotviz.errors import SlotvizError
 from slotviz.optimizers.attributes import held
-from slotviz.optimizers.tensors import identity, is_a, is_tf_variable, is_variable
+from slotviz.optimizers.tensors import identity, is_a, is_tf_variable, is_variable, lineage
 from slotviz.state.layout import Axes
 from slotviz.state.paths import Namer, join
 from slotviz.state.text import type_name
@@ -25,6 +26,7 @@ class ModelVariable:
     name: str
     axes: Axes
     frozen: bool
+    classes: tuple[str, ...] = ()  # Of its layers.
     shared_with: list[str] = field(default_factory=list)
 
     @property
@@ -56,37 +58,50 @@ def model_variables(source: Any) -> list[ModelVariable]:
     if isinstance(source, list):
         for variable in source:
             *scopes, name = _full_name(variable).split("/")
-            walk.add(variable, tuple(scopes), name, _axes(None, name, variable), frozen=False)
+            walk.add(
+                ModelVariable(variable, tuple(scopes), name, _axes(None, name, variable), False)
+            )
     else:
         alone = is_a(source, "Layer") and not is_a(source, "Model")
-        walk.visit(source, (source.name,) if alone else (), frozen=False)
+        walk.visit(source, (source.name,) * alone, (type(source).__name__,) * alone, frozen=False)
     return list(walk.found.values())
+
+
+def containers(source: Any) -> Iterator[Any]:
+    """The source and each layer or module within it."""
+    walk = _Walk()
+    walk.visit(source, (), (), frozen=False)
+    return iter(walk.visited.values())
 
 
 class _Walk:
     def __init__(self) -> None:
         self.found: dict[int, ModelVariable] = {}
+        self.visited: dict[int, Any] = {}
         self._paths = Namer()
-        self._visited: set[int] = set()
 
-    def visit(self, container: Any, layers: tuple[str, ...], frozen: bool) -> None:
-        self._visited.add(id(container))
+    def visit(
+        self, container: Any, layers: tuple[str, ...], classes: tuple[str, ...], frozen: bool
+    ) -> None:
+        self.visited[id(container)] = container
         frozen = not getattr(container, "trainable", not frozen)
         for name, variable in _own_variables(container):
-            self.add(variable, layers, name, _axes(container, name, variable), frozen)
+            self.add(
+                ModelVariable(
+                    variable, layers, name, _axes(container, name, variable), frozen, classes
+                )
+            )
         for child in _children(container):
-            if id(child) not in self._visited:
-                self.visit(child, (*layers, self._unique(layers, child.name)), frozen)
+            if id(child) not in self.visited:
+                inner = (*layers, self._unique(layers, child.name))
+                self.visit(child, inner, (*classes, type(child).__name__), frozen)
 
-    def add(
-        self, variable: Any, layers: tuple[str, ...], name: str, axes: Axes, frozen: bool
-    ) -> None:
-        first = self.found.get(identity(variable))
-        if first is None:
-            entry = ModelVariable(variable, layers, self._unique(layers, name), axes, frozen)
-            self.found[identity(variable)] = entry
-        elif layers != first.layers and join(*layers) not in first.shared_with:
-            first.shared_with.append(join(*layers))
+    def add(self, entry: ModelVariable) -> None:
+        first = self.found.setdefault(identity(entry.variable), entry)
+        if first is entry:
+            entry.name = self._unique(entry.layers, entry.name)
+        elif entry.layers != first.layers and join(*entry.layers) not in first.shared_with:
+            first.shared_with.append(join(*entry.layers))
 
     def _unique(self, layers: tuple[str, ...], name: str) -> str:
         path = join(*layers, name)
@@ -137,24 +152,26 @@ def _full_name(variable: Any) -> str:
     return name if index.isdigit() else str(variable.name)
 
 
-def _axes(layer: Any, name: str, variable: Any) -> Axes:
-    rank = len(variable.shape) if getattr(variable.shape, "rank", 0) is not None else 0
-    convolution = is_a(layer, "BaseConv", "Conv", "BaseConvTranspose", "BaseDepthwiseConv")
-    convolution |= is_a(layer, "BaseSeparableConv", "ConvLSTMCell")
-    if rank > 2 and (
-        convolution or (rank == 4 and not is_a(layer, "EinsumDense") and name == "kernel")
-    ):
+def axes_of(classes: Iterable[str], name: str, rank: int) -> Axes:
+    """What a variable's axes mean, given the names of its layer's class and bases."""
+    kind = " ".join(classes).replace("_", "").lower()
+    convolution, einsum = bool(re.search(r"conv(\dd|lstm)", kind)), "einsum" in kind
+    if 2 < rank < 6 and (convolution or (rank == 4 and not einsum and name.endswith("kernel"))):
         ends = ("input channel", "filter")
-        if any("Transpose" in base.__name__ for base in type(layer).__mro__):
+        if "transpose" in kind:
             ends = ("filter", "input channel")
-        elif "depthwise" in name or is_a(layer, "BaseDepthwiseConv", "DepthwiseConv"):
+        elif "depthwise" in name + kind:
             ends = ("channel", "multiplier")
         return Axes((*("z", "y", "x")[5 - rank :], *ends), spatial=rank - 2)
-    unit = "gate unit" if is_a(layer, "LSTMCell", "GRUCell") else "unit"
-    if rank == 1 and (name == "bias" or is_a(layer, "BatchNormalization", "LayerNormalization")):
+    unit = "gate unit" if re.search("(lstm|gru)cell", kind) else "unit"
+    if rank == 1 and (name == "bias" or "normalization" in kind):
         return Axes(("filter" if convolution else unit if name == "bias" else "feature",))
-    if rank == 2 and name in ("kernel", "recurrent_kernel") and not is_a(layer, "EinsumDense"):
+    if rank == 2 and name in ("kernel", "recurrent_kernel") and not einsum:
         return Axes(("input" if name == "kernel" else "state", unit))
-    if rank == 2 and name == "embeddings":
-        return Axes(("token", "dimension"))
-    return Axes()
+    return Axes(("token", "dimension")) if rank == 2 and name == "embeddings" else Axes()
+
+
+def _axes(layer: Any, name: str, variable: Any) -> Axes:
+    rank = len(variable.shape) if getattr(variable.shape, "rank", 0) is not None else 0
+    kind: Any = type(layer)
+    return axes_of(lineage(kind), name, rank)

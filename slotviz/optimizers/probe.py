@@ -1,13 +1,13 @@
 """Tracing an optimizer's update without running it, on a stand-in that shares its variables."""
 
+import builtins
 import contextlib
 import copy
-import io
 import random
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping, Sequence
-from types import MethodType
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import CellType, FunctionType, MethodType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,7 +22,7 @@ from slotviz.optimizers.tensors import (
     replicas,
     shape_of,
 )
-from slotviz.optimizers.tree import is_optimizer
+from slotviz.optimizers.tree import is_optimizer, tree_of
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ def is_probing() -> bool:
 
 
 def isolated(work: Callable[[], T]) -> T:
-    """Runs the user's code with its prints hidden and the global random streams put back."""
+    """Runs the user's code with its prints hidden and with random streams of its own."""
     results: list[T] = []
     errors: list[BaseException] = []
 
@@ -46,18 +46,35 @@ def isolated(work: Callable[[], T]) -> T:
         except BaseException as error:
             errors.append(error)
 
-    streams = random.getstate(), np.random.get_state()
     thread = _ProbeThread(target=run, name="slotviz-probe", daemon=True)
-    try:
-        with contextlib.redirect_stdout(io.StringIO()):
-            thread.start()
-            thread.join()
-    finally:
-        random.setstate(streams[0])
-        np.random.set_state(streams[1])
+    with _one_at_a_time, contextlib.ExitStack() as undo:
+        _divert(undo, builtins, "print", lambda *_, **__: None)
+        for module, private in ((random, random.Random(0)), (np.random, np.random.RandomState(0))):
+            for name in dir(private):
+                if not name.startswith("_") and callable(getattr(module, name, None)):
+                    _divert(undo, module, name, getattr(private, name))
+        thread.start()
+        thread.join()
     if errors:
         raise errors[0]
     return results[0]
+
+
+_one_at_a_time = threading.Lock()
+
+
+def _divert(
+    undo: contextlib.ExitStack, module: Any, name: str, substitute: Callable[..., Any]
+) -> None:
+    """For the probe's thread only: a data loader may be drawing from the same stream right now."""
+    original = getattr(module, name)
+
+    def either(*args: Any, **kwargs: Any) -> Any:
+        return (substitute if is_probing() else original)(*args, **kwargs)
+
+    either.autograph_info__ = None  # type: ignore[attr-defined]
+    setattr(module, name, either)
+    undo.callback(setattr, module, name, original)
 
 
 def stand_in(original: T) -> T:
@@ -73,6 +90,24 @@ def stand_in(original: T) -> T:
             return value
         if isinstance(value, MethodType):
             return MethodType(value.__func__, copies.get(id(value.__self__), value.__self__))
+        if (
+            isinstance(value, FunctionType)
+            and value.__closure__
+            and "tensorflow" not in str(value.__module__)
+        ):
+            cells = tuple(
+                CellType(duplicate(cell.cell_contents, depth + 1)) for cell in value.__closure__
+            )
+            function = FunctionType(
+                value.__code__, value.__globals__, None, value.__defaults__, cells
+            )
+            function.__kwdefaults__ = value.__kwdefaults__
+            return function
+        if isinstance(value, Iterator):
+            try:
+                return copy.copy(value)
+            except TypeError:  # A generator. The probe fails rather than use it up.
+                return iter(())
         if isinstance(value, Mapping):
             items = {key: duplicate(item, depth + 1) for key, item in value.items()}
             factory = getattr(
@@ -140,6 +175,11 @@ def trace_update(
         import tensorflow as tf
 
         twin = stand_in(optimizer)
+        for node in tree_of(twin).walk():  # A rate function may keep its state in a global.
+            for holder in (node.adapter.state, node.adapter.state.get("_hyper", {})):
+                for name in ("_learning_rate", "learning_rate", "_lr"):
+                    if isinstance(holder.get(name), (FunctionType, MethodType)):
+                        holder[name] = lambda: 0.001
         vars(twin).update(change or {})
         if "_distribution_strategy" in vars(twin):
             vars(twin)["_distribution_strategy"] = tf.distribute.get_strategy()

@@ -20,7 +20,14 @@ from slotviz.state.text import type_name
 _ELEMENTS_PER_FETCH = 1 << 22
 
 
-def subject_of(model: Any, optimizer: Any, session: Any, layers: Sequence[str] = ()) -> Subject:
+def subject_of(
+    model: Any,
+    optimizer: Any,
+    session: Any,
+    layers: Sequence[str] = (),
+    untrained_too: bool = False,
+) -> Subject:
+    """`untrained_too` makes a session with no model list its other variables as well."""
     tf = sys.modules.get("tensorflow")
     if session is None and not (tf and _in_graph_mode(model)):
         return Subject(model, optimizer, layers)
@@ -35,7 +42,7 @@ def subject_of(model: Any, optimizer: Any, session: Any, layers: Sequence[str] =
         raise SlotvizError(f"session= takes a tf.compat.v1.Session, not a {type_name(session)}.")
     if session is not None and session._closed:
         raise SlotvizError("This session is closed. Pass one that is still open.")
-    return SessionSubject(model, optimizer, layers, session)
+    return SessionSubject(model, optimizer, layers, session, untrained_too)
 
 
 def _in_graph_mode(model: Any) -> bool:
@@ -47,8 +54,10 @@ def _in_graph_mode(model: Any) -> bool:
 class SessionSubject(Subject):
     """It adds no op to the graph: a graph may be finalized, and op numbers seed random ops."""
 
-    def __init__(self, model: Any, optimizer: Any, layers: Sequence[str], session: Any) -> None:
-        self._session = session
+    def __init__(
+        self, model: Any, optimizer: Any, layers: Sequence[str], session: Any, untrained_too: bool
+    ) -> None:
+        self._session, self._untrained_too = session, untrained_too
         self._initialized: dict[int, Any] = {}
         super().__init__(model, optimizer, layers)
 
@@ -133,7 +142,12 @@ class SessionSubject(Subject):
             if not any(each.trains(variable) for each in adapters)
         }
         graph = self._session.graph
-        trainable = set(map(identity, graph.get_collection("trainable_variables"))) - theirs
+        listed = graph.get_collection("variables" if self._untrained_too else "trainable_variables")
+        trainable = (
+            set(map(identity, listed))
+            - theirs
+            - set(map(identity, graph.get_collection("global_step")))
+        )
         variables = graph.get_collection("variables")
         return model_variables(
             [v for v in variables if identity(v) in trainable or any(a.trains(v) for a in adapters)]

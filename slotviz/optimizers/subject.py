@@ -1,5 +1,6 @@
 """A model with its optimizer: which tensors exist now, and how to read them."""
 
+import copy
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -39,10 +40,10 @@ class Inventory:
     def paths(self) -> dict[Hashable, str]:
         """Each weight's path, by the label of the weight and of each of its replicas."""
         return {
-            tensors.label(copy): path
+            tensors.label(each): path
             for (path, name), variable in self.variables.items()
             if name == WEIGHT
-            for copy in (variable, *tensors.replicas(variable))
+            for each in (variable, *tensors.replicas(variable))
         }
 
 
@@ -79,6 +80,11 @@ class Subject:
         """Lets go of the user's objects."""
         self._source = self._optimizer = self._reference = None
         self._sorter = Sorter(self._find_users)
+
+    def unfiltered(self) -> "Subject":
+        whole = copy.copy(self)
+        whole._layers = ()
+        return whole
 
     def same_pair(self, other: "Subject") -> bool:
         mine, theirs = self.model, other.model

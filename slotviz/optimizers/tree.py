@@ -1,6 +1,6 @@
 """An optimizer and the optimizers inside it, found by structure."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -84,6 +84,13 @@ def tree_of(optimizer: Any) -> Node:
         )
     _name_lines(root, Namer(), "")
     return root
+
+
+def read_counter(root: Node, scalar: Callable[[Any], float]) -> int | None:
+    """The framework's count of updates. A wrapper's own counter may never move, so the largest."""
+    adapters = [node.adapter for node in root.walk() if node.adapter.counter is not None]
+    counts = [int(scalar(adapter.counter)) // adapter.batches_per_update for adapter in adapters]
+    return max(counts, default=None)
 
 
 def _name_lines(node: Node, namer: Namer, line: str) -> None:

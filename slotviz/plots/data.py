@@ -52,7 +52,10 @@ def inspect_frame(frame: Frame, path: str) -> Inspection:
 def default_quantity(history: History) -> str:
     """The slot that most variables have; of equals the last, which is the second moment."""
     names = [name for _, name in history.catalog.quantities if name not in (WEIGHT, "value")]
-    return max(reversed(dict.fromkeys(names)), key=names.count, default=WEIGHT)
+    if history.kind == "diff":
+        return max(names, key=len)  # The difference, if any two tensors have one shape.
+    fallback = next(iter(history.catalog.quantity_names), WEIGHT)
+    return max(reversed(dict.fromkeys(names)), key=names.count, default=fallback)
 
 
 @dataclass(frozen=True)

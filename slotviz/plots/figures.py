@@ -124,6 +124,11 @@ def timeline(history: History, data: Timeline) -> go.Figure:
         figure.add_vline(
             segment.start - 0.5, line={"color": LIGHT["muted"], "dash": "dash", "width": 1}
         )
+    for position, text in history.markers:
+        figure.add_vline(position, line={"color": LIGHT["muted"], "dash": "dot", "width": 1})
+        figure.add_annotation(
+            x=position, y=1, yref="paper", yanchor="bottom", text=plain(text), showarrow=False
+        )
     positions, labels = step_ticks(history)
     figure.update_xaxes(tickvals=positions, ticktext=labels)
     epochs = {"tickvals": data.epoch_positions, "ticks": "inside", "ticklen": 4}
@@ -237,7 +242,8 @@ def _pooling_note(panel: Panel) -> str:
 
 
 def _title(history: History, what: str, position: int) -> str:
-    return plain(f"{history.name} · {what} · step {history.step_at(position):,}")
+    step = f" · step {history.step_at(position):,}" if history.has_step else ""
+    return plain(f"{history.name} · {what}{step}")
 
 
 def _styled(figure: go.Figure, title: str, **layout: Any) -> go.Figure:

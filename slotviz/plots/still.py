@@ -12,6 +12,8 @@ from slotviz.state.summary import MAX, MIN
 
 _WIDTH, _MARGIN, _PANEL, _PLOT, _GAP = 720, 16, 140, 64, 16
 
+_PLAIN = str.maketrans({"→": "to", "−": "-"})  # The built-in font lacks these.
+
 
 def still(history: History) -> bytes:
     frame = history.frames.all[-1] if history.frames.all else None
@@ -26,9 +28,11 @@ def still(history: History) -> bytes:
     top = 64 + (_PANEL + 48 if panels else 0)
     image = Image.new("RGB", (_WIDTH, top + len(lines) * (_PLOT + 40) + 4), LIGHT["paper"])
     canvas = _Canvas(image)
-    heading = [history.name, history.catalog.title, f"step {history.step:,}"]
+    heading = [history.name, history.catalog.title, f"step {history.step:,}" * history.has_step]
     canvas.text(_MARGIN, 10, " · ".join(filter(None, heading)), size=16)
-    if frame and variable:
+    if history.verdict:
+        canvas.text(_MARGIN, 36, history.verdict)
+    elif frame and variable:
         at = f"{variable.path} at step {history.step_at(frame.position):,}"
         canvas.text(_MARGIN, 36, f"{at}. {variable.note}" if variable.note else at)
     else:
@@ -48,7 +52,12 @@ class _Canvas:
         self._image, self._draw = image, ImageDraw.Draw(image)
 
     def text(self, x: int, y: int, text: str, size: int = 12, colour: str = "text") -> None:
-        self._draw.text((x, y), " ".join(text.split()), LIGHT[colour], ImageFont.load_default(size))
+        self._draw.text(
+            (x, y),
+            " ".join(text.translate(_PLAIN).split()),
+            LIGHT[colour],
+            ImageFont.load_default(size),
+        )
 
     def panel(self, panel: data.Panel, x: int, y: int, width: int) -> None:
         self.text(x, y, panel.quantity.name + (" (extremes)" if panel.tile.pooled else ""))

@@ -40,6 +40,7 @@ class Variable:
     frozen: bool = False
     shared_with: tuple[str, ...] = ()
     note: str = ""
+    status: str = ""  # In a comparison.
 
 
 @dataclass(frozen=True)

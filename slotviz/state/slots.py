@@ -6,23 +6,36 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from slotviz.state.contents import Contents
 from slotviz.state.layout import Array
-from slotviz.state.text import unknown
+from slotviz.state.text import table, unknown
 
 V = TypeVar("V")
+PathOf = Callable[[Any], str | None]
 
 
 class Named(Mapping[str, V]):
-    """A read-only mapping whose errors name the nearest keys."""
+    """A read-only mapping whose errors name the nearest keys. A variable can be a key too."""
 
-    def __init__(self, what: str, items: Mapping[str, V], note: str = "") -> None:
-        self._what, self._items, self._note = what, items, note
+    def __init__(
+        self, what: str, items: Mapping[str, Any], note: str = "", path_of: PathOf = lambda _: None
+    ) -> None:
+        self._what, self._items, self._note, self._path_of = what, items, note, path_of
 
-    def __getitem__(self, name: Any) -> V:
-        if isinstance(name, str) and name in self._items:
-            return self._items[name]
-        error = unknown(self._what, name, self._items)
+    def _name(self, key: Any) -> str:
+        # A foreign variable is refused even if its name is one of the paths.
+        return (
+            key if isinstance(key, str) else self._path_of(key) or f"<{getattr(key, 'name', key)}>"
+        )
+
+    def __getitem__(self, key: Any) -> V:
+        if key in self:
+            return self._items[self._name(key)]
+        error = unknown(self._what, self._name(key), self._items)
         raise type(error)(f"{error} {self._note}".strip())
+
+    def __contains__(self, key: object) -> bool:
+        return self._name(key) in self._items
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._items)
@@ -30,27 +43,28 @@ class Named(Mapping[str, V]):
     def __len__(self) -> int:
         return len(self._items)
 
+
+class Arrays(Named[Array]):
+    """Each look-up reads a fresh copy."""
+
+    def __getitem__(self, key: Any) -> Array:
+        stored: Any = super().__getitem__(key)
+        return stored.load()
+
     def __repr__(self) -> str:
-        return repr(dict(self._items)) + (f"  # {self._note}" if self._note and not self else "")
+        rows = [(name, str(each.shape), each.dtype) for name, each in self._items.items()]
+        return table(rows) or "{}" + (f"  # {self._note}" if self._note else "")
 
 
-class Slots(Named[Named[Array]]):
+class Slots(Named[Arrays]):
     """Path -> slot name -> NumPy copy. `state` holds what belongs to no variable."""
 
-    def __init__(
-        self,
-        items: Mapping[str, Named[Array]],
-        state: Named[Array],
-        path_of: Callable[[Any], str | None] = lambda _: None,
-    ) -> None:
-        super().__init__("variable", items)
-        self.state = state
-        self._path_of = path_of
-
-    def __getitem__(self, variable: Any) -> Named[Array]:
-        # A foreign variable is refused even if its name is one of the paths.
-        path = variable if isinstance(variable, str) else self._path_of(variable)
-        return super().__getitem__(path or f"<{getattr(variable, 'name', variable)}>")
+    def __init__(self, contents: Contents, path_of: PathOf) -> None:
+        items = {
+            e.path: Arrays(f"slot of {e.path!r} called", e.slots, e.note) for e in contents.entries
+        }
+        super().__init__("variable", items, path_of=path_of)
+        self.state = Arrays("optimizer state", contents.state | contents.unowned)
 
     def _rows(self) -> list[tuple[str, str, str]]:
         rows = []
@@ -61,10 +75,7 @@ class Slots(Named[Named[Array]]):
         return rows + [("(no variable)", name, _describe(a)) for name, a in self.state.items()]
 
     def __repr__(self) -> str:
-        rows = self._rows()
-        widths = [max((len(row[column]) for row in rows), default=0) for column in (0, 1)]
-        lines = [f"{path:{widths[0]}}  {name:{widths[1]}}  {text}" for path, name, text in rows]
-        return "\n".join(lines) or "No variables."
+        return table(self._rows()) or "No variables."
 
     def _repr_html_(self) -> str:
         cell = '<td style="text-align:left">{}</td>'.format

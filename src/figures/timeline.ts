@@ -32,6 +32,7 @@ export interface TimelineChoices {
   log: boolean;
   position: number | null;
   variable: string | null;
+  markers: [number, string][];
 }
 
 export function timelineFigure(
@@ -101,6 +102,27 @@ export function timelineFigure(
       annotations.push(...changeLabels(look, lines[0], segments, range, extent, positive !== null));
     top -= height;
   });
+  const marked = chosen.markers.filter(([x]) => x >= range[0] && x <= range[1]);
+  figure.layout.shapes?.push(...marked.map(([x]) => verticalLine(x, look.colours.text, "dot")));
+  // Only the latest is named, since names would overlap. Hovering tells the others.
+  for (const [x, text] of marked.slice(-1)) {
+    const xanchor = x < (range[0] + range[1]) / 2 ? "left" : "right";
+    const style = {
+      showarrow: false,
+      bgcolor: look.colours.paper,
+      font: { color: look.colours.text },
+    };
+    const y = (total - at(heights, 0) + 2) / total;
+    annotations.push({
+      text: plain(text),
+      x,
+      xanchor,
+      y,
+      yref: "paper",
+      yanchor: "bottom",
+      ...style,
+    });
+  }
   figure.layout.annotations = annotations;
   return figure;
 }
@@ -272,6 +294,7 @@ export function describeMoment(
       );
     }
   }
+  for (const [at, text] of chosen.markers) if (Math.abs(at - x) <= reach + 1) words.push(text);
   const segment = segments.slice(1).find(({ start }) => Math.abs(start - x) <= reach + 1);
   return [...words, ...(segment ? [`New segment: ${segment.reason}`] : [])].join("\n");
 }

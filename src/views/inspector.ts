@@ -41,10 +41,11 @@ export function inspector(scope: Scope, model: Model) {
     const variable = model.catalog.value.variables.find((each) => each.path === shown?.variable);
     setText(path, shown?.variable ?? "No variable");
     path.title = shown?.variable ?? "";
-    const words =
-      first && shown
-        ? [shape(first.layout.shape), first.dtype, stepLabel(model.segments.value, shown.position)]
-        : [];
+    const words = first ? [shape(first.layout.shape), first.dtype] : [];
+    if (variable?.status) words.push(variable.status);
+    else if (shown && first && model.state.peek().hasStep) {
+      words.push(stepLabel(model.segments.value, shown.position));
+    }
     if (variable?.sharedWith.length) words.push(`shared with ${variable.sharedWith.join(", ")}`);
     setText(facts, words.join(" · "));
     facts.title = words.join(" · ");

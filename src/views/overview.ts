@@ -19,7 +19,7 @@ export function overview(scope: Scope, model: Model) {
   // From the model's size rather than the rows in view, so that filtering moves nothing.
   const height = computed(() => {
     const weights = model.catalog.value.variables.filter(
-      ({ quantities }) => quantities[0] === "weight",
+      ({ quantities }) => quantities[0] !== "value",
     );
     return 22 + clamp(weights.length * 12, 60, 192);
   });

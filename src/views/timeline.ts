@@ -16,9 +16,11 @@ export function timeline(scope: Scope, model: Model) {
   );
   const allRows = computed(() => JSON.parse(listed.value) as string[]);
   const isShown = (row: string) => choices.rows.value.get(row) ?? !row.startsWith("optimizer/");
+  const markers = computed(() => JSON.stringify(model.state.value.markers));
   const chosen = computed(() => ({
     rows: allRows.value.filter(isShown),
     span: choices.span.value,
+    markers: JSON.parse(markers.value) as [number, string][],
     log: choices.logTimeline.value,
     position: choices.position.value,
     variable: model.variable.value?.path ?? null,

@@ -17,16 +17,21 @@ export function toolbar(scope: Scope, model: Model, ...actions: HTMLElement[]): 
   scope.effect(() => {
     const state = model.state.value;
     const connection = model.client.connection.value;
-    const [word, why] = connection === "live" ? [state.status, ""] : CONNECTIONS[connection];
+    const [word, why] =
+      connection === "live"
+        ? [state.kind === "run" ? state.status : state.kind, ""]
+        : CONNECTIONS[connection];
     setText(name, state.name);
     name.title = state.name;
     setText(optimizer, state.title);
-    setText(step, `step ${whole(locate(state.segments, state.position).step)}`);
+    const isRun = state.kind === "run";
+    const counted = state.hasStep && state.kind !== "diff";
+    setText(step, counted ? `step ${whole(locate(state.segments, state.position).step)}` : "");
     setText(status, word);
     status.title = why;
     status.dataset.status = word;
     const share = state.cost === null ? "" : `cost ${(state.cost * 100).toFixed(1)} % · `;
-    setText(cost, `${share}${megabytes(state.bytes)}`);
+    setText(cost, isRun ? `${share}${megabytes(state.bytes)}` : "");
     cost.title =
       `The share of training time that slotviz takes, and its memory out of ${megabytes(state.memory)}.` +
       (state.thinned ? ` ${whole(state.thinned)} old frames have been thinned out.` : "");

@@ -4,7 +4,7 @@ import { batch, computed, signal } from "@preact/signals-core";
 import { clamp } from "../format";
 import type { Values } from "../protocol";
 import type { Scope } from "../scope";
-import { type Model, withEntry } from "../state";
+import { isAmiss, type Model, withEntry } from "../state";
 import { type Row, treeRows } from "../tree-rows";
 import { el, onKeys, setText } from "./dom";
 
@@ -68,11 +68,13 @@ export function tree(scope: Scope, model: Model): HTMLElement {
         choices.expanded.value = new Map([...choices.expanded.value, ...open]);
       if (unfold) fold(row, true);
       focused.value = row.key;
-      choices.variable.value = row.variables[0]?.path ?? null;
+      choices.variable.value = (row.variables.find(isAmiss) ?? row.variables[0])?.path ?? null;
     });
   };
 
-  filter.value = choices.filter.value;
+  scope.effect(() => {
+    filter.value = choices.filter.value;
+  });
   filter.addEventListener("input", () => {
     choices.filter.value = filter.value;
   });
@@ -196,9 +198,12 @@ function updateItem(
   element.setAttribute("aria-selected", String(selected));
   if (row.open !== null) element.setAttribute("aria-expanded", String(row.open));
   const frozen = row.open !== null && row.variables.every((variable) => variable.frozen);
-  setText(badge, bad ? "not finite" : frozen ? "frozen" : "");
-  badge.classList.toggle("sv-bad", bad);
-  const levels = row.open || badge.textContent ? [] : Array.from(bars ?? []);
+  const amiss = row.variables.find(isAmiss);
+  const status = row.open ? "" : (amiss ?? row.variables[0])?.status;
+  setText(badge, status || (bad ? "not finite" : frozen ? "frozen" : ""));
+  badge.classList.toggle("sv-bad", status ? Boolean(amiss) : bad);
+  const levels =
+    row.open || badge.textContent ? [] : Array.from(bars && bars.length > 1 ? bars : []);
   if (spark.dataset.levels === levels.join()) return;
   spark.dataset.levels = levels.join();
   spark.replaceChildren(

@@ -83,7 +83,7 @@ def test_a_custom_optimizers_slots_and_taps():
 def test_a_view_on_another_thread_does_not_disturb_training():
     twin, model = mlp("adam"), mlp("adam")
     fit(twin, epochs=20, validation_data=(X, Y))
-    service, replies, done = Service(slotviz.watch(model)._collector), [], threading.Event()
+    service, replies, done = Service(slotviz.watch(model)._origin()), [], threading.Event()
 
     def click():
         while not done.is_set():

@@ -125,3 +125,49 @@ optimizer.apply([np.ones((2, 2), "f4")] * len(names), variables)
     view.get_by_role("searchbox").fill("")
     view.get_by_role("tree").press("End")
     expect(view.get_by_role("treeitem", name="v599")).to_be_in_viewport()
+
+
+def test_a_diff_a_snapshot_and_a_load_in_a_run(open_notebook, page):
+    load = """
+import slotviz
+model.fit(x, y, verbose=0)
+model.save("a.keras")
+run = %slotviz model
+model.fit(x, y, verbose=0)
+model.load_weights("a.keras")
+model.fit(x, y, verbose=0)
+kernel = model.get_layer("wide").kernel
+before = slotviz.snapshot(model)
+kernel.assign_add(np.eye(300, 200, dtype="f4")[::-1] * 4)
+"""
+    notebook = open_notebook(
+        [SETUP, load, "slotviz.diff(before, model)", "slotviz.snapshot('a.keras')", "1"]
+    )
+    notebook.run_all()
+    notebook.wait_finished()
+    run, diff, snapshot = (page.locator(".slotviz").nth(index) for index in range(3))
+    run.scroll_into_view_if_needed()
+    expect(region(run, "Timeline")).to_contain_text("loaded a.keras")
+    expect(region(run, "Findings")).to_contain_text("a.keras: Weights restored: 6 of 6")
+
+    expect(region(diff, "Findings")).to_contain_text("Weights restored: 5 of 6")
+    head = diff.get_by_role("treeitem", name="head")
+    expect(head).to_contain_text("same")
+    head.click()
+    expect(region(diff, "Inspector")).to_contain_text("head/kernel/weight(200, 2) · float32 · same")
+    diff.get_by_role("link", name="weights-differ").click()
+    expect(region(diff, "Inspector")).to_contain_text(
+        "wide/kernel/weight(300, 200) · float32 · different"
+    )
+    difference = heatmap(diff, "b − a")
+    wait_until(lambda: drawn(difference, "Math.round(trace.zmax) == 4"))
+    assert export(page, diff, "PNG").suggested_filename.endswith(".png")
+
+    snapshot.get_by_role("treeitem", name="wide").click()
+    expect(region(snapshot, "Inspector")).to_contain_text(
+        "wide/kernel(300, 200) · float32 · step 2"
+    )
+    expect(region(snapshot, "Inspector")).to_contain_text("v ← β₂·v")
+    heatmap(snapshot, "velocity").focus()
+    page.keyboard.type("++")
+    expect(region(snapshot, "Inspector")).not_to_contain_text("extremes of")

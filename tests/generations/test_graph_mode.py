@@ -281,3 +281,46 @@ def test_graph_variables_need_an_open_session():
             assert "Run their initializer" in repr(slotviz.watch(None, optimizer, session=session))
         with pytest.raises(slotviz.SlotvizError, match="closed"):
             slotviz.slots(None, optimizer, session=session)
+
+
+def test_a_monitored_training_session_with_hooks():
+    with tf.Graph().as_default():
+        problem, optimizer = Problem(), v1.train.MomentumOptimizer(0.125, 0.9)
+        train = optimizer.minimize(problem.loss, v1.train.get_or_create_global_step())
+        with v1.train.MonitoredTrainingSession(
+            hooks=[v1.train.StopAtStepHook(last_step=3)]
+        ) as session:
+            run = slotviz.watch(None, optimizer, session=session)
+            while not session.should_stop():
+                session.run(train, problem.feed(0))
+    assert run.learning_rate.values.tolist() == [0.125] * 3
+
+
+def test_a_reference_variable_that_changes_in_the_run_is_read_before_it(session):
+    problem, rate = Problem(), v1.Variable(0.125, trainable=False, use_resource=False)
+    optimizer = v1.train.GradientDescentOptimizer(rate)
+    with tf.control_dependencies([optimizer.minimize(problem.loss)]):
+        train = v1.assign(rate, rate * 0.5)
+    slotviz.tap("may fail", v1.placeholder_with_default([1.0], [None])[3])
+    session.run(v1.global_variables_initializer())
+    run = slotviz.watch(None, optimizer, session=session)
+    problem.train(session, train, 3)
+    assert (run.learning_rate.source, run.learning_rate.values.tolist()) == (
+        "reported",
+        [0.125, 0.0625, 0.03125],
+    )
+
+
+@pytest.mark.parametrize("make", [v1.train.GradientDescentOptimizer, v1.train.AdagradOptimizer])
+def test_an_update_inside_a_cond_counts_only_when_it_happens(session, make):
+    problem, optimizer, due = Problem(), make(0.125), v1.placeholder(tf.bool, ())
+    pairs, step = optimizer.compute_gradients(problem.loss), v1.train.get_or_create_global_step()
+    train = tf.cond(due, lambda: tf.group(optimizer.apply_gradients(pairs, step)), tf.no_op)
+    session.run(v1.global_variables_initializer())
+    run = slotviz.watch(None, optimizer, session=session)
+    for index in range(STEPS):
+        session.run(train, problem.feed(index) | {due: index % 3 == 2})
+    assert (run.learning_rate.steps.tolist(), run.learning_rate.values.tolist()) == (
+        [0, 1],
+        [0.125] * 2,
+    )

@@ -23,7 +23,9 @@ LAYERS = [
 def test_importing_slotviz_imports_no_framework():
     code = "import sys, slotviz; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"tensorflow", "keras", "plotly", "IPython", "ipywidgets", "h5py"} & set(loaded)
+    assert not {"tensorflow", "keras", "plotly", "IPython", "ipywidgets", "h5py", "tqdm"} & set(
+        loaded
+    )
 
 
 def test_each_layer_imports_only_from_those_before_it():

@@ -10,7 +10,7 @@ afterEach(() => vi.useRealTimers());
 
 function training() {
   const sent = [];
-  let listener;
+  let listener = null;
   const client = new Client(stored, {
     host: "lab",
     send: (content) => content.id && sent.push(content),

@@ -1,0 +1,5 @@
+import sys
+
+from slotviz.cli import main
+
+sys.exit(main())

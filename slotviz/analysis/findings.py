@@ -1,0 +1,10 @@
+"""All that there is to say about a history."""
+
+from slotviz.analysis.no_slots import no_slots
+from slotviz.history.history import History
+from slotviz.state.findings import Finding, worst_first
+
+
+def findings_of(history: History) -> list[Finding]:
+    found = [*history.findings, *(no_slots(history) if history.kind == "run" else ())]
+    return worst_first(finding for finding in found if finding.kind not in history.muted)

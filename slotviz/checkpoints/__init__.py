@@ -1,0 +1,1 @@
+"""Reading checkpoints, with one file for each format. Nothing in a file is ever run."""

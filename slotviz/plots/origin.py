@@ -1,0 +1,109 @@
+"""Where a view's or a figure's data comes from: a run in progress, or values that stand still."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+import numpy as np
+
+from slotviz.history.frames import Frame, tile_cells
+from slotviz.history.history import History
+from slotviz.loops.collector import Collector
+from slotviz.plots.data import Inspection, Panel
+from slotviz.state.catalog import Key, Quantity
+from slotviz.state.contents import Stored, with_progress
+from slotviz.state.layout import Tensor, Window
+from slotviz.state.summary import summarize
+from slotviz.state.tiles import MAX_SIDE, pool
+
+
+class Origin(Protocol):
+    history: History
+    budget: float  # The share of time that a view's refreshes may take.
+    on_progress: list[Callable[[], None]]
+
+    def schedule(self, job: Callable[[], None], reads_values: bool) -> None:
+        """Runs a view's request as soon as that is safe."""
+
+    def guarded(self) -> AbstractContextManager[object]:
+        """Around work that no user is waiting for, and that must not raise."""
+
+    def inspect(self, path: str, windows: Mapping[str, Window]) -> Inspection | None:
+        """A variable as it is now, at any zoom. None if a frame has to do."""
+
+
+class Training:
+    def __init__(self, collector: Collector) -> None:
+        self._collector = collector
+        self.history, self.on_progress = collector.history, collector.on_progress
+        self.budget = collector.pacer.budget
+
+    def schedule(self, job: Callable[[], None], reads_values: bool) -> None:
+        if reads_values:
+            self._collector.between_updates(job)
+        else:
+            with self._collector.charged():
+                job()
+
+    def guarded(self) -> AbstractContextManager[object]:
+        return self._collector.working()
+
+    def inspect(self, path: str, windows: Mapping[str, Window]) -> Inspection | None:
+        collector = self._collector
+        # A LookupError means that JAX is evaluating or predicting with the variables.
+        with collector.working(), contextlib.suppress(LookupError):
+            if collector.catch_up():
+                inventory = collector.inventory()
+                quantities = inventory.catalog.by_path[path].quantities
+                tensors = collector.subject.read(
+                    [inventory.variables[path, q.name] for q in quantities]
+                )
+                return Inspection(
+                    path, self.history.position, True, _panels(quantities, tensors, windows)
+                )
+        return None
+
+
+class Still:
+    """Making it reads every tensor once, for the overview."""
+
+    budget = 1.0
+
+    def __init__(self, history: History, tensors: Mapping[Key, Stored]) -> None:
+        self.history, self._tensors = history, tensors
+        self.on_progress: list[Callable[[], None]] = []
+        catalog, cells = history.catalog, tile_cells(history.memory, len(tensors))
+        keys = with_progress(catalog.quantities, lambda key: tensors[key].size, "Reading")
+        summaries = [
+            summarize(tensors[key].load(), catalog.quantities[key].layout, cells) for key in keys
+        ]
+        history.add_frame(Frame.of(history.position, catalog, summaries))
+
+    def schedule(self, job: Callable[[], None], reads_values: bool) -> None:
+        job()
+
+    def guarded(self) -> AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+    def inspect(self, path: str, windows: Mapping[str, Window]) -> Inspection | None:
+        if path not in self.history.catalog.by_path:
+            return None
+        quantities = self.history.catalog.by_path[path].quantities
+        tensors = (self._tensors[path, quantity.name].load() for quantity in quantities)
+        return Inspection(path, self.history.position, True, _panels(quantities, tensors, windows))
+
+
+def _panels(
+    quantities: Iterable[Quantity], tensors: Iterable[Tensor], windows: Mapping[str, Window]
+) -> list[Panel]:
+    panels = []
+    for quantity, tensor in zip(quantities, tensors, strict=True):
+        layout = quantity.layout
+        summary = summarize(tensor, layout, MAX_SIDE**2)
+        window, tile = layout.clip(windows.get(quantity.name, layout.whole)), summary.tile
+        if window != layout.whole:
+            with np.errstate(all="ignore"):
+                tile = pool(tensor, layout, window, MAX_SIDE**2)
+        panels.append(Panel(quantity, summary, tile))
+    return panels

@@ -1,0 +1,84 @@
+"""What runs, snapshots and diffs have in common: a view, figures and exports."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from slotviz.errors import SlotvizError
+from slotviz.notebook.shell import Outputs
+from slotviz.plots.origin import Origin
+from slotviz.plotting import Plot
+from slotviz.state.text import type_name
+
+if TYPE_CHECKING:
+    import plotly.graph_objects as go
+
+
+class Viewable:
+    _outputs: Outputs | None = None
+    _default_kind = "overview"
+
+    def figure(
+        self, kind: str, variable: Any = None, quantity: str | None = None, step: int | None = None
+    ) -> "go.Figure":
+        """A plotly figure: `"heatmap"`, `"timeline"`, `"overview"` or `"histogram"`.
+
+        With no `quantity`, the weight and all its slots stand side by side. With no `step`, the
+        values are the current ones.
+
+        Example:
+            >>> run.figure("heatmap", "dense/kernel", "momentum")
+        """
+        return self._plot(kind, variable, quantity, step).figure()
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        kind: str | None = None,
+        variable: Any = None,
+        quantity: str | None = None,
+        step: int | None = None,
+    ) -> Path:
+        """Writes a plot (`.png`, `.svg`, `.pdf`) or its numbers (`.csv`, `.npz`).
+
+        The other arguments are `figure`'s. `kind` defaults to a heatmap if a variable or quantity
+        is given, else to a run's timeline or a snapshot's overview.
+
+        Example:
+            >>> run.export("learning-rate.csv")
+        """
+        kind = kind or (self._default_kind if variable is None and quantity is None else "heatmap")
+        return self._plot(kind, variable, quantity, step).export(path)
+
+    def show(self) -> None:
+        """Shows the view in a notebook. Elsewhere it prints a summary.
+
+        Example:
+            >>> slotviz.watch(model).show()
+        """
+        if not Outputs.can_show():
+            print(self)
+            return
+        origin = self._origin()
+        self._outputs = self._outputs or Outputs(origin, owner=self)
+        self._outputs.show(repr(self))
+
+    def _ipython_display_(self) -> None:
+        if not (
+            self._outputs and self._outputs.claim_echo()
+        ):  # `%slotviz` shows and returns a run.
+            self.show()
+
+    def _origin(self) -> Origin:
+        raise NotImplementedError
+
+    def _path_of(self, variable: Any) -> str:
+        if not isinstance(variable, str):
+            raise SlotvizError(f"Expected a variable's path, not a {type_name(variable)}.")
+        return variable
+
+    def _plot(self, kind: str, variable: Any, quantity: str | None, step: int | None) -> Plot:
+        origin = self._origin()
+        return Plot(
+            origin, kind, None if variable is None else self._path_of(variable), quantity, step
+        )
