@@ -47,6 +47,7 @@ format: .venv/.synced node_modules/.synced
 
 bench: build
 	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/checkpoints.py
 
 screenshot: build browser
 	$(BIN)/python -m scripts.screenshot

@@ -271,7 +271,8 @@ class SessionFeed:
             elif key not in extras.fetches:
                 self._history.notices[f"tap {tap.name}"] = (
                     f"The tap {tap.name!r} cannot be fetched with the update: it is inside a "
-                    "cond or loop, or needs a feed or a random op that the update does not. "
+                    "cond or loop, or needs a feed, a random op or an index that the update "
+                    "does not. "
                     "Tap a tensor that the update uses."
                 )
         return extras
