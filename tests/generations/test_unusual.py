@@ -12,7 +12,16 @@ import tensorflow as tf
 import slotviz
 from slotviz.optimizers.probe import isolated
 from tests.generations import custom, loops
-from tests.generations.generations import KERAS2, KERAS3, STEPS, WITH_FIT, X, Y, linear_model
+from tests.generations.generations import (
+    KERAS2,
+    KERAS3,
+    STEPS,
+    WITH_FIT,
+    X,
+    Y,
+    linear_model,
+    numpy_adam,
+)
 
 NEWEST = WITH_FIT[0]
 indexed = pytest.mark.parametrize("generation", [*KERAS3, KERAS2], ids=str)
@@ -123,3 +132,23 @@ def test_a_trace_made_while_watched_can_be_a_saved_signature(jit, tmp_path):
     tf.saved_model.save(network, str(tmp_path), signatures={"train": step.get_concrete_function()})
     loaded = tf.saved_model.load(str(tmp_path))
     assert float(loaded.signatures["train"](gradient=tf.ones(1))["weight"]) == -3
+
+
+@pytest.mark.parametrize("generation", WITH_FIT, ids=str)
+def test_the_callback_with_several_steps_in_a_call(generation):
+    model, _, _ = loops.fit(generation, generation.adam, steps_per_execution=4)
+    callback = slotviz.Callback(every=1)
+    model.fit(
+        X.reshape(-1, 3),
+        Y.reshape(-1, 2),
+        batch_size=4,
+        shuffle=False,
+        verbose=0,
+        callbacks=[callback],
+    )
+    rates = generation.rates(range(STEPS))
+    np.testing.assert_allclose(callback.run.learning_rate.values, rates, rtol=1e-5)
+    np.testing.assert_allclose(
+        callback.run.series["loss"].values, numpy_adam(rates)["losses"], rtol=2e-4
+    )
+    assert callback.run.frames == [0, 4, 6]
