@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from slotviz.analysis.comparison import compare
 from slotviz.analysis.restore import Assessment
-from slotviz.checkpoints.live import contents_of, current_rate
+from slotviz.checkpoints.live import current_rate, optimizers_in
 from slotviz.checkpoints.opening import open_checkpoint
 from slotviz.errors import SlotvizError
 from slotviz.loops.collector import Collector
 from slotviz.loops.patches import Call, Steps
+from slotviz.snapshots import resolve
 from slotviz.state.findings import Finding
 
 
@@ -43,8 +44,13 @@ def loading(collector: Collector, call: Call) -> Steps:
 
 
 def _assess(collector: Collector, path: str, name: str, rate_before: float | None) -> list[Finding]:
+    # An optimizer that the model does not hold is unknown to `resolve`.
+    alone = optimizers_in(collector.subject.model) is None
     try:
-        saved, live = open_checkpoint(path), contents_of(collector.subject.unfiltered())
+        saved, live = (
+            open_checkpoint(path),
+            resolve(collector.subject.model, collector.subject.optimizer if alone else None)[0],
+        )
         assessment = Assessment(saved, live, compare(saved, live, (), {}, 0, 0))
     except SlotvizError as error:
         return [

@@ -7,7 +7,7 @@ from typing import Any
 
 from slotviz.analysis.restore import owner_findings
 from slotviz.analysis.unused_rows import unused_rows
-from slotviz.checkpoints.live import contents_of
+from slotviz.checkpoints.live import contents_of, optimizers_in
 from slotviz.checkpoints.opening import open_checkpoint
 from slotviz.errors import SlotvizError
 from slotviz.optimizers.session_subject import subject_of
@@ -83,7 +83,7 @@ def snapshot(source: Any, optimizer: Any = None, *, session: Any = None) -> Snap
 
     Args:
         source: What `watch` takes as its model, or a checkpoint's path.
-        optimizer: By default a model's own.
+        optimizer: By default, all that the model holds as attributes.
         session: The `tf.compat.v1.Session` that holds the variables, in graph mode.
 
     Example:
@@ -125,6 +125,7 @@ def resolve(
         ), lambda _: None
     if is_a(source, "BaseSession"):
         source, session = None, source
+    optimizer = optimizers_in(source) if optimizer is None else optimizer
     subject = subject_of(source, optimizer, session, untrained_too=True)
     if needs_optimizer and source is not None:
         subject.require_optimizer()

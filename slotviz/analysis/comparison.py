@@ -1,6 +1,5 @@
 """Comparing two sets of contents by value, one pair of tensors at a time."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,19 +7,26 @@ from typing import Literal
 
 import numpy as np
 
-from slotviz.analysis.matching import match, match_slots
+from slotviz.analysis.equal_values import BLOCK, Fingerprints, digest, rematch
+from slotviz.analysis.matching import is_within, match, match_slots
 from slotviz.errors import SlotvizError
 from slotviz.optimizers.models import OPTIMIZER_LAYER
 from slotviz.state.catalog import WEIGHT
-from slotviz.state.contents import Contents, Entry, Stored, with_progress
+from slotviz.state.contents import (
+    RATE,
+    STEP,
+    Contents,
+    Entry,
+    Stored,
+    counter_and_rate,
+    with_progress,
+)
 from slotviz.state.layout import Array
 from slotviz.state.paths import matches
 from slotviz.state.text import listing
 
 Status = Literal["same", "different", "missing", "extra", "shape", "pending", "not-stored"]
 FINE = ("same", "pending", "not-stored")
-STEP, RATE = "step", "learning_rate"
-_BLOCK = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,14 @@ class Pair:
         return Row(self.variable, self.quantity, self.status, self.max_abs, self.matched)
 
 
+def optimizers_differ(a: Contents, b: Contents) -> bool:
+    def family(name: str) -> str:
+        plain = name.lower().removesuffix("optimizer").removeprefix("nonfused")
+        return "sgd" if plain == "gradientdescent" else plain
+
+    return bool(a.optimizer and b.optimizer and family(a.optimizer) != family(b.optimizer))
+
+
 def compare(
     a: Contents,
     b: Contents,
@@ -73,9 +87,10 @@ def compare(
     def wanted(*entries: Entry | None) -> bool:
         return not layers or any(entry and matches(entry.path, layers) for entry in entries)
 
+    prints = Fingerprints()
     with a.reading(), b.reading():
-        matched = match(a, b, mapping)
-        matched |= _match_by_value(a, b, matched)
+        mapped = [entry for entry in a.entries if any(is_within(entry.path, p) for p in mapping)]
+        matched = rematch(a, b, match(a, b, mapping), mapped)
         taken = set(matched.values())
         couples: list[tuple[Entry | None, Entry | None]] = [(e, matched.get(e)) for e in a.entries]
         couples += [(None, entry) for entry in b.entries if entry not in taken]
@@ -84,56 +99,15 @@ def compare(
         kept = {id(entry) for couple in couples if wanted(*couple) for entry in couple}
         pairs = [pair for pair in pairs if (id(pair.entry) in kept if pair.entry else not layers)]
         for pair in with_progress(pairs, lambda p: (p.a or p.b).size, "Comparing"):  # type: ignore[union-attr]
-            _judge(pair, a, b, rtol, atol)
+            _judge(pair, a, b, rtol, atol, prints)
         # A part of a model says nothing about the counter, unless its slots came along.
         if not layers or any(
             p.role == "slot" and p.status == "same" and p.digests[0] for p in pairs
         ):
             for pair in _state_pairs(a, b):
-                _judge(pair, a, b, rtol, atol)
+                _judge(pair, a, b, rtol, atol, prints)
                 pairs.append(pair)
     return pairs
-
-
-def _digest(values: Array) -> bytes | None:
-    flat = np.ascontiguousarray(values).reshape(-1)
-    raw = flat.view(np.uint8).reshape(flat.size, flat.itemsize)
-    alike = all(
-        (raw[start : start + _BLOCK] == raw[0]).all() for start in range(0, flat.size, _BLOCK)
-    )
-    if alike and (flat.size != 1 or not raw.any()):
-        return None
-    return hashlib.sha1(raw.data, usedforsecurity=False).digest()
-
-
-def _match_by_value(a: Contents, b: Contents, matched: Mapping[Entry, Entry]) -> dict[Entry, Entry]:
-    """Keras loads by position, so a renamed layer may well have arrived."""
-    taken = set(matched.values())
-    sides: list[dict[tuple[str, ...], list[Entry]]] = [defaultdict(list), defaultdict(list)]
-    for side, entries in zip(
-        sides,
-        ([e for e in a.entries if e not in matched], [e for e in b.entries if e not in taken]),
-        strict=True,
-    ):
-        for entry in entries:
-            side[entry.layers].append(entry)
-    shapes = [{tuple(e.weight.shape for e in layer) for layer in side.values()} for side in sides]
-
-    def by_values(side: Mapping[tuple[str, ...], list[Entry]]) -> dict[object, list[Entry]]:
-        found = (
-            layer
-            for layer in side.values()
-            if tuple(e.weight.shape for e in layer) in shapes[0] & shapes[1]
-        )
-        keyed = {tuple(_digest(entry.weight.load()) for entry in layer): layer for layer in found}
-        return {key: layer for key, layer in keyed.items() if any(key)}
-
-    ours, theirs = map(by_values, sides)
-    return {
-        e: f
-        for key in ours.keys() & theirs.keys()
-        for e, f in zip(ours[key], theirs[key], strict=True)
-    }
 
 
 def _pairs_of(a: Entry | None, b: Entry | None) -> list[Pair]:
@@ -170,7 +144,7 @@ def _adopt_unowned(pairs: list[Pair], a: Contents, b: Contents) -> list[Pair]:
         return []
     single = [pair for pair in (*pairs, *loose) if pair.role == "slot" and not (pair.a and pair.b)]
     tensors = {pair: tensor for pair in single if (tensor := pair.a or pair.b)}
-    digests = {pair: _digest(tensor.load()) for pair, tensor in tensors.items()}
+    digests = {pair: digest(tensor.load()) for pair, tensor in tensors.items()}
     gone = set()
     for by_value in (True, False):
         waiting: dict[object, list[Pair]] = defaultdict(list)
@@ -188,52 +162,66 @@ def _adopt_unowned(pairs: list[Pair], a: Contents, b: Contents) -> list[Pair]:
 
 def _state_pairs(a: Contents, b: Contents) -> list[Pair]:
     def numbers(side: Contents) -> dict[str, Stored]:
-        # A configuration holds a rate as written, and a variable holds it as float32.
-        values = {
-            STEP: (side.batches if None in (a.step, b.step) else side.step, "int64"),
-            RATE: (side.learning_rate, "float32"),
+        # The counter as stored, since a file may not say how many batches make an update.
+        own = {
+            f"saved {name}" if name in (STEP, RATE) else name: t for name, t in side.state.items()
         }
-        arrays = {
-            name: np.array(value, dtype)
-            for name, (value, dtype) in values.items()
-            if value is not None
-        }
-        return {
-            name: Stored((), array.dtype.name, array.copy) for name, array in arrays.items()
-        } | side.state
+        return counter_and_rate(side.batches, side.learning_rate) | own
 
     ours, theirs = numbers(a), numbers(b)
+    # Several optimizers need not have the same names on both sides.
+    for suffix in (f"/{STEP}", f"/{RATE}"):
+        mine, other = _unpaired(ours, theirs, suffix), _unpaired(theirs, ours, suffix)
+        if len(mine) == len(other):
+            theirs |= {name: theirs.pop(old) for name, old in zip(mine, other, strict=True)}
     return [
         Pair("state", OPTIMIZER_LAYER, name, ours.get(name), theirs.get(name))
         for name in {**ours, **theirs}
     ]
 
 
-def _judge(pair: Pair, a: Contents, b: Contents, rtol: float, atol: float) -> None:
+def _unpaired(side: Mapping[str, Stored], other: Mapping[str, Stored], suffix: str) -> list[str]:
+    names = (name for name in side if name.endswith(suffix) and name not in other)
+    return sorted(names, key=lambda name: side[name].number())
+
+
+def _judge(
+    pair: Pair, a: Contents, b: Contents, rtol: float, atol: float, prints: Fingerprints
+) -> None:
     if pair.a and pair.b and pair.a.shape == pair.b.shape:
         ours, theirs = pair.a.load(), pair.b.load()
         pair.max_abs, close = _distance(ours, theirs, rtol, atol)
         pair.status = "same" if close else "different"
         if pair.role == "slot":
-            first = _digest(ours)
-            pair.digests = [first, first if close else _digest(theirs)]
+            first = digest(ours)
+            pair.digests = [first, first if close else digest(theirs)]
     elif pair.a and pair.b:
         pair.status = "shape"
     else:
         lacking = b if pair.a else a
-        pair.status = _absence(pair, lacking)
+        pair.status = _absence(pair, a if pair.a else b, lacking, prints)
         if (
             pair.role == "slot"
             and pair.status in ("missing", "extra")
             and (tensor := pair.a or pair.b)
         ):
-            pair.digests[pair.a is None] = _digest(tensor.load())
+            pair.digests[pair.a is None] = digest(tensor.load())
     if pair.role == "state" and pair.status == "different" and b.pending_slots and not b.step:
-        pair.status = "pending"  # OptimizerV2 creates even its counter and rate late.
+        # OptimizerV2 creates even its counter and rate late.
+        pair.status = "pending" if _will_arrive(pair, b.pending_slots, prints) else "different"
 
 
-def _absence(pair: Pair, lacking: Contents) -> Status:
-    if lacking.pending_weights if pair.role == "weight" else lacking.pending_slots:
+def _will_arrive(pair: Pair, source: Contents, prints: Fingerprints) -> bool:
+    """Whether the checkpoint that a deferred restore waits on holds these very values."""
+    tensor = pair.a or pair.b
+    offered = [*source.tensors(), *counter_and_rate(source.batches, source.learning_rate).values()]
+    return tensor is not None and prints.is_among(tensor, offered)
+
+
+def _absence(pair: Pair, having: Contents, lacking: Contents, prints: Fingerprints) -> Status:
+    source = lacking.pending_weights if pair.role == "weight" else lacking.pending_slots
+    suits = pair.role == "weight" or not optimizers_differ(having, lacking)
+    if source and suits and _will_arrive(pair, source, prints):
         return "pending"
     if pair.role != "weight" and not lacking.holds_optimizer:
         return "not-stored"
@@ -249,8 +237,8 @@ def _distance(ours: Array, theirs: Array, rtol: float, atol: float) -> tuple[flo
     """The largest difference, and whether all are within the tolerance. NaN equals NaN."""
     largest, close = 0.0, True
     ours, theirs = ours.reshape(-1), theirs.reshape(-1)
-    for start in range(0, ours.size, _BLOCK):
-        x, y = ours[start : start + _BLOCK], theirs[start : start + _BLOCK]
+    for start in range(0, ours.size, BLOCK):
+        x, y = ours[start : start + BLOCK], theirs[start : start + BLOCK]
         if x.dtype == y.dtype and np.array_equal(x, y):
             continue
         unequal = x != y if x.dtype == y.dtype else x.astype(float) != y.astype(float)

@@ -113,6 +113,12 @@ def match_slots(ours: Iterable[str], theirs: Iterable[str]) -> dict[str, str]:
     return pairs
 
 
+def is_automatic(entry: Entry) -> bool:
+    """Whether Keras, not the user, named its layer."""
+    name, kind = (entry.layers or ("",))[-1], (entry.classes or ("",))[-1]
+    return bool(_AUTOMATIC.fullmatch(_stem(name))) or _squashed(name) == _squashed(kind)
+
+
 def _stem(name: str) -> str:
     return re.sub(r"(_\d+)?(#\d+)?$", "", name, count=1)
 
@@ -125,12 +131,12 @@ def _numbers(layer: _Layer) -> list[list[int]]:
     return [[int(number) for number in re.findall(r"[_#](\d+)", name)] for name in layer.names]
 
 
-def _within(path: str, prefix: str) -> bool:
+def is_within(path: str, prefix: str) -> bool:
     return not prefix or f"{path}/".startswith(f"{prefix.strip('/')}/")
 
 
 def _renamed(entry: Entry, mapping: Mapping[str, str]) -> Entry:
-    prefix = max((each for each in mapping if _within(entry.path, each)), key=len, default=None)
+    prefix = max((each for each in mapping if is_within(entry.path, each)), key=len, default=None)
     if prefix is None:
         return entry
     rest = entry.path[len(prefix.strip("/")) :]
@@ -142,7 +148,7 @@ def _check_mapping(mapping: Mapping[str, str], a: Contents, b: Contents) -> None
     for prefixes, side, label in ((mapping.keys(), a, "a"), (mapping.values(), b, "b")):
         paths = [entry.path for entry in side.entries]
         for prefix in prefixes:
-            if not any(_within(path, prefix) for path in paths):
+            if not any(is_within(path, prefix) for path in paths):
                 raise SlotvizError(
                     f"mapping= names {prefix!r}, which {label} lacks. Its paths are "
                     f"{listing(paths)}."

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from slotviz.analysis.comparison import FINE, RATE, STEP, Pair
-from slotviz.state.contents import Contents
+from slotviz.analysis.comparison import FINE, Pair, optimizers_differ
+from slotviz.state.contents import RATE, STEP, Contents
 from slotviz.state.findings import Finding, worst_first
 from slotviz.state.text import counted, listing
 
@@ -114,13 +114,18 @@ class Assessment:
         if not wrong:
             if any(pair.status == "pending" for pair in pairs):
                 return "Optimizer state is pending: it arrives when the optimizer is built."
-            if not any(p.status == "same" for p in self._slots or self._state):
-                lacking = [side.name for side in (a, b) if not side.holds_optimizer]
-                return (
-                    f"Optimizer state is not stored in {lacking[0]}." if pairs and lacking else ""
-                )
+            if lacking := [side.name for side in (a, b) if not side.holds_optimizer]:
+                return f"Optimizer state is not stored in {lacking[0]}." if pairs else ""
             at = "" if a.step is None else f", at step {a.step:,}"
-            return f"Optimizer state restored: {counted(len(self._slots), 'slot')}{at}."
+            doubt = " Whether each is on the right variable cannot be told from this file." * bool(
+                a.unowned or b.unowned
+            )
+            return f"Optimizer state restored: {counted(len(self._slots), 'slot')}{at}.{doubt}"
+        if optimizers_differ(a, b):
+            return (
+                f"Optimizer state was not: it is {a.optimizer}'s, and the optimizer is "
+                f"{b.optimizer}."
+            )
         if all(pair.quantity == RATE and pair.role == "state" for pair in wrong):
             return f"Optimizer state restored, but for the learning rate: {self._rates()}."
         if self._misplaced:
@@ -146,14 +151,17 @@ class Assessment:
         if self._never_saved or b.is_file:
             return "Save after the optimizer is built, and create a Saver after minimize."
         if b.optimizer is None and not b.state and b.step is None:
-            return "Compile the model and build its optimizer before loading."
+            return (
+                "Compile the model and build its optimizer before loading. For a custom loop's, "
+                "compare slotviz.snapshot(model, optimizer)."
+            )
         if not any(pair.b for pair in self._slots):
             if b.step and b.step == self._a.step:
                 return "Keras 3 loads no slots from a legacy .h5 file: save as .keras."
             return "Build it before loading."
         return (
-            "Load a .keras, .weights.h5 or TensorFlow checkpoint that was saved with the same "
-            "layers frozen."
+            "Keras drops all optimizer state if the number of slots differs, as after freezing a "
+            "layer, and load_weights takes none from a legacy .h5 file."
         )
 
     def _weight_findings(self) -> Iterator[Finding]:
@@ -204,7 +212,7 @@ class Assessment:
 
     def _slot_findings(self) -> Iterator[Finding]:
         a, b = self._a, self._b
-        if a.optimizer and b.optimizer and _family(a.optimizer) != _family(b.optimizer):
+        if optimizers_differ(a, b):
             yield self._finding(
                 "optimizer-changed",
                 "warning",
@@ -245,7 +253,11 @@ class Assessment:
             )
 
     def _state_findings(self) -> Iterator[Finding]:
-        counters = [p for p in self._state if p.quantity == STEP or p.quantity.endswith("_power")]
+        counters = [
+            p
+            for p in self._state
+            if p.quantity == STEP or p.quantity.endswith((f"/{STEP}", "_power"))
+        ]
         behind = [pair for pair in counters if pair.status == "different"]
         arrived = any(pair.status == "same" and pair.digests[0] for pair in self._slots)
         if arrived and behind:
@@ -288,8 +300,3 @@ class Assessment:
 
 def _called(side: Contents, live: str) -> str:
     return side.name if side.is_file else live
-
-
-def _family(name: str) -> str:
-    plain = name.lower().removesuffix("optimizer").removeprefix("nonfused")
-    return "sgd" if plain == "gradientdescent" else plain

@@ -77,6 +77,9 @@ def finish(contents: Contents, generation: str) -> Contents:
     contents.batches = contents.step
     if contents.step:
         contents.step //= config.get("gradient_accumulation_steps") or 1
+    accumulates = any("gradient_accumulator" in entry.slots for entry in contents.entries)
+    if accumulates and not config.get("gradient_accumulation_steps"):
+        contents.step = None  # The counter counts batches, and the file does not say how many.
     table = MEANINGS[generation]
     family = "Adam" if contents.optimizer == "AdamW" else contents.optimizer or ""
     contents.meanings = {**table.get("", {}), **table.get(family, {})}

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Container
 
+import numpy as np
+
 from slotviz.checkpoints import configs, positions
 from slotviz.checkpoints.files import BadFileError, parse_json
 from slotviz.checkpoints.hdf5 import Index
@@ -74,10 +76,14 @@ def _weights(index: Index, config: configs.Config) -> list[tuple[str, Entry]]:
         for layer, frozen in configs.all_layers(config)
     }
     named, namer = [], Namer()
+    first_with: dict[str, Stored] = {}
     for layer in [*_listed(index, root, "layer_names"), _TOP_LEVEL]:
         if join(root, layer) not in index.attributes and layer != _TOP_LEVEL:
             raise BadFileError(f"it lists the layer {layer!r} but does not hold it. Save it again.")
         for label, tensor in _listed_tensors(index, join(root, layer)):
+            twin = first_with.setdefault(label, tensor)
+            if twin is not tensor and np.array_equal(twin.load(), tensor.load(), equal_nan=True):
+                continue  # A shared layer is written once for each model that holds it.
             own = label.rpartition("/")[2]
             path = (
                 own

@@ -1,20 +1,27 @@
 """A live model or session, described as a checkpoint would be."""
 
+import contextlib
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from slotviz.checkpoints import saver
+from slotviz.checkpoints.opening import open_checkpoint
+from slotviz.errors import SlotvizError
 from slotviz.optimizers import meanings
-from slotviz.optimizers.models import containers
+from slotviz.optimizers.attributes import held
+from slotviz.optimizers.models import containers, is_container, model_variables
 from slotviz.optimizers.schedules import rate_reader
 from slotviz.optimizers.session_subject import SessionSubject
 from slotviz.optimizers.subject import Subject
 from slotviz.optimizers.tensors import dtype_name, identity, is_a, is_real, is_variable, shape_of
-from slotviz.optimizers.tree import Node, read_counter
+from slotviz.optimizers.tree import Node, is_optimizer, read_counter
 from slotviz.state.catalog import VALUE, WEIGHT
 from slotviz.state.contents import Contents, Entry, Stored
+from slotviz.state.paths import Namer
 
 
 def contents_of(subject: Subject) -> Contents:
@@ -63,38 +70,94 @@ def contents_of(subject: Subject) -> Contents:
     # A model can be compiled, so its lack of slots is a fact about it.
     contents.holds_optimizer = root is not None or is_a(model, "Model")
     parts = [] if model is None or isinstance(model, list) else list(containers(model))
-    waiting = [
-        name for part in parts if not getattr(part, "built", False) for name in _deferred(part)
-    ]
-    contents.pending_weights = any("optimizer" not in name for name in waiting)
+    for part in parts:  # Only what has no variables yet can still be waiting to create them.
+        waiting = [each for name, each in _deferred(part) if "optimizer" not in name]
+        if waiting and not getattr(part, "built", False) and not model_variables(part):
+            contents.pending_weights = contents.pending_weights or _source_of(waiting)
     if root is None:
-        contents.pending_slots = any("optimizer" in _deferred(part) for part in parts[:1])
+        waiting = [
+            each for part in parts[:1] for name, each in _deferred(part) if "optimizer" in name
+        ]
+        contents.pending_slots = _source_of(waiting)
     else:
         _add_optimizer(contents, subject, root, inventory.optimizers[-1].hyperparameters)
     return contents
 
 
-def _deferred(value: Any) -> list[str]:
+@dataclass
+class _Several:
+    """The optimizers that one model holds, as a GAN does, in the form of a wrapper."""
+
+    members: dict[str, Any]
+
+    def apply_gradients(self, pairs: Any) -> None:
+        raise NotImplementedError("It is only read.")
+
+
+def optimizers_in(model: Any) -> Any:
+    """Whatever optimizers a model or module holds as attributes, or None."""
+    found = held(model, is_optimizer, is_container) if is_container(model) else ()
+    unique = {
+        id(each): (str(route[0]), each)
+        for route, each in reversed(list(found))
+        if route[0] != "_compile_config"
+    }
+    members, namer = reversed(unique.values()), Namer()
+    several = _Several({namer.unique(name): each for name, each in members})
+    return several if len(unique) > 1 else next(iter(several.members.values()), None)
+
+
+def _deferred(value: Any) -> list[tuple[str, Any]]:
     """What a `tf.train.Checkpoint` has kept back until this object creates it."""
-    kept = ("_self_unconditional_deferred_dependencies", "_deferred_slot_restorations")
-    return [
-        name for each in kept for name, waiting in (vars(value).get(each) or {}).items() if waiting
-    ]
+    kept = vars(value).get("_self_unconditional_deferred_dependencies") or {}
+    return [(name, position) for name, waiting in kept.items() for position in waiting]
+
+
+def _source_of(positions: Sequence[Any]) -> Contents | None:
+    latest = max(positions, key=lambda each: each.checkpoint.restore_uid, default=None)
+    with contextlib.suppress(SlotvizError):  # If the file is gone, nothing will arrive from it.
+        return open_checkpoint(latest.checkpoint.save_path_string) if latest else None
+    return None
 
 
 def _add_optimizer(contents: Contents, subject: Subject, root: Node, settings: Any) -> None:
-    leaves = [leaf.adapter for leaf in root.leaves()]
-    contents.pending_slots = any(
-        (not a.built or a.counter is None) and _deferred(a.optimizer) for a in leaves
+    leaves = root.leaves()
+    unbuilt = [
+        leaf.adapter for leaf in leaves if not leaf.adapter.built or leaf.adapter.counter is None
+    ]
+    contents.pending_slots = _source_of(
+        [p for each in unbuilt for _, p in _deferred(each.optimizer)]
     )
     contents.step = current_step(subject, root)
-    contents.batches = contents.step
-    if len(leaves) == 1 and leaves[0].batches_per_update > 1:
-        contents.batches = int(subject.scalar(leaves[0].counter))
+    contents.batches = (
+        _batches(subject, leaves[0])
+        if len(leaves) == 1 and leaves[0].adapter.batches_per_update > 1
+        else contents.step
+    )
     contents.learning_rate = current_rate(subject, root)
-    if len(leaves) == 1:
-        contents.optimizer = leaves[0].class_name
-        contents.config = {name: _parsed(text) for name, text in settings}
+    contents.optimizer = leaves[0].adapter.class_name
+    contents.config = {name: _parsed(text) for name, text in settings}
+    names = {
+        id(each): name for name, each in getattr(root.adapter.optimizer, "members", {}).items()
+    }
+    contents.list_optimizers(
+        {
+            names.get(id(leaf.adapter.optimizer), leaf.line): (
+                _batches(subject, leaf),
+                current_rate(subject, leaf),
+            )
+            for leaf in (leaves if len(leaves) > 1 else ())
+        }
+    )
+
+
+def _batches(subject: Subject, node: Node) -> int | None:
+    counter = node.adapter.counter
+    return (
+        int(subject.scalar(counter))
+        if counter is not None and identity(counter) in subject.readable([counter])
+        else None
+    )
 
 
 def _parsed(text: str) -> Any:
@@ -122,16 +185,12 @@ def current_step(subject: Subject, root: Node) -> int | None:
 def current_rate(subject: Subject, root: Node) -> float | None:
     """The rate that the optimizer reports for its next update. None if there are several."""
     adapter, *others = (leaf.adapter for leaf in root.leaves())
-    setting, counter = adapter.rate_setting, adapter.counter
+    setting = adapter.rate_setting
     in_session = isinstance(subject, SessionSubject)
     has_value = is_variable(setting) and identity(setting) in subject.readable([setting])
     evaluable = is_a(setting, "LearningRateSchedule") and not in_session
     if others or not (isinstance(setting, (int, float)) or has_value or evaluable):
         return None
-    count = (
-        subject.scalar(counter)
-        if counter is not None and identity(counter) in subject.readable([counter])
-        else 0
-    )
+    count = _batches(subject, root.leaves()[0]) or 0
     reader, _ = rate_reader(adapter, subject.scalar)
-    return float(reader.read(np.array([int(count)]))[0]) if reader else None
+    return float(reader.read(np.array([count]))[0]) if reader else None

@@ -1,7 +1,7 @@
 """`tf.train.Checkpoint` and a SavedModel's variables, which come with a graph of their objects."""
 
 import re
-from collections import deque
+from collections import Counter, defaultdict, deque
 from typing import Any
 
 from slotviz.checkpoints import configs
@@ -15,6 +15,7 @@ GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 _NOT_WEIGHTS = re.compile(
     r"^save_counter$|(^|/)_?(metrics|keras_api|compiled?_\w+|seed_generators?)/"
 )
+_LISTED = "trainable"  # Stands for the layer of a variable that only the optimizer leads to.
 _MODEL_LISTS = ("_trainable_variables", "_tracked")
 _SLOT_LISTS = {attribute for lists in keras3.SLOT_LISTS.values() for attribute in lists}
 
@@ -23,7 +24,7 @@ def read(name: str, bundle: Bundle) -> Contents:
     from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
     nodes = TrackableObjectGraph.FromString(bundle.load_bytes(GRAPH_KEY)).nodes
-    return _Reader(Contents(name, reading=bundle.reading), nodes, bundle).read()
+    return _Reader(Contents(name, flattened=True, reading=bundle.reading), nodes, bundle).read()
 
 
 class _Reader:
@@ -45,17 +46,23 @@ class _Reader:
         owners = Owners([(self._variables[n][0], entry) for n, entry in self._entries.items()])
         contents.holds_optimizer = bool(self._optimizers)
         claimed, generation = set(self._entries), "keras3"
+        members: dict[str, tuple[int | None, float | None]] = {}
+        routes = self._routes(0)
         for number in self._optimizers:
             generation = self._read_optimizer(number, owners, claimed)
-        leaves = [
-            n for n in self._optimizers if not set(self._routes(n)) & set(self._optimizers) - {n}
-        ]
-        if len(leaves) > 1:
-            contents.learning_rate = contents.optimizer = None
+            if set(self._routes(number)) & set(self._optimizers) == {number}:  # It wraps no other.
+                name = Namer(*members).unique("/".join(routes.get(number, ())[-1:]))
+                members[name] = (
+                    self._scalar(number, "_iterations", "iter"),
+                    self._scalar(number, "_learning_rate", "learning_rate"),
+                )
         configs.finish(contents, generation)
-        if any("gradient_accumulator" in entry.slots for entry in contents.entries):
-            contents.step = None  # It counts batches, and does not say how many make an update.
+        contents.list_optimizers(members)
         return contents
+
+    def _scalar(self, number: int, *names: str) -> Any:
+        found = (self._variables.get(self._children[number].get(name, -1)) for name in names)
+        return next((each[1].load().item() for each in found if each), None)
 
     def _is_optimizer(self, number: int) -> bool:
         children = self._children[number]
@@ -81,12 +88,11 @@ class _Reader:
     def _read_weights(self) -> None:
         optimizers = tuple(self._optimizers)
         routes = self._routes(0, ("_tracked",), optimizers) if 0 not in optimizers else {}
-        for (
-            number
-        ) in optimizers:  # Keras 3's optimizer lists its variables, with or without the model.
+        # Keras 3's optimizer lists its variables, with or without the model.
+        for number in optimizers:
             listed = self._children[number].get("_trainable_variables")
             for index, variable in self._children[listed].items() if listed else ():
-                routes.setdefault(variable, ("variables", index))
+                routes.setdefault(variable, (_LISTED, index))
         metrics = {
             v for each in self._children if each.keys() == {"total", "count"} for v in each.values()
         }
@@ -101,7 +107,20 @@ class _Reader:
                 if len(route) == 1 and not tensor.shape and tensor.dtype.startswith("int"):
                     self._contents.state[route[0]] = tensor  # A step or epoch that the user saved.
                 elif not name.endswith("seed_generator_state"):
-                    found[number] = name if "/" in name else self._path_from(route, name)
+                    found[number] = name
+        # Within a subclassed Keras 3 layer, a name has only the outermost scope.
+        holders, repeats = defaultdict(set), Counter(found.values())
+        for number, name in found.items():
+            if not routes[number][-1].isdigit():  # A list of variables says nothing about layers.
+                holders[name.rpartition("/")[0]].add(routes[number][:-1])
+        for number, name in found.items():
+            scope = name.rpartition("/")[0]
+            if (
+                not scope
+                or len(holders[scope]) > 1
+                or (routes[number][0] == _LISTED and repeats[name] > 1)
+            ):
+                found[number] = self._path_from(routes[number], name.rpartition("/")[2])
         # A variable's name may begin with the top model's, which a path leaves out.
         tops = {name.partition("/")[0] for name in found.values()}
         shared_top = len(tops) == 1 and all(name.count("/") > 1 for name in found.values())
@@ -114,7 +133,7 @@ class _Reader:
     def _path_from(self, route: tuple[str, ...], name: str) -> str:
         self._contents.named = False
         own = route[-1] if re.fullmatch(r"([Vv]ariable(_\d+)?)?", name) else name
-        return "/".join((*route[1:-1], own))
+        return "/".join((*(route if route[0] == _LISTED else route[1:-1]), own))
 
     def _read_optimizer(self, number: int, owners: Owners, claimed: set[int]) -> str:
         contents, children = self._contents, self._children[number]

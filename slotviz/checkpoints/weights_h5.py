@@ -80,7 +80,8 @@ def read(name: str, index: Index, config: Config, keras_version: str = "") -> Co
     generation = "keras3" if root.name is not None or keras_version.startswith("3") else "keras2"
     for group in walk.optimizers:
         _read_optimizer(contents, group, walk, generation, alone=len(walk.optimizers) == 1)
-    return configs.finish(contents, generation)
+    configs.finish(contents, generation).list_optimizers(walk.members)
+    return contents
 
 
 def _tree(index: Index) -> _Group:
@@ -109,6 +110,7 @@ class _Walk:
     def __init__(self, contents: Contents) -> None:
         self.layers: list[list[Entry]] = []
         self.optimizers: list[_Group] = []
+        self.members: dict[str, tuple[int | None, float | None]] = {}
         self.ordered = True
         self._contents, self._namer = contents, Namer()
 
@@ -233,7 +235,7 @@ def _read_optimizer(
         return
 
     name = (contents.optimizer if alone else None) or configs.built_in_named(group.name or "")
-    contents.step = max(contents.step or 0, int(tensors.pop(0).number()))
+    step, rate = int(tensors.pop(0).number()), None
     if (
         tensors
         and not tensors[0].shape
@@ -241,7 +243,8 @@ def _read_optimizer(
         and generation == "keras3"
     ):
         rate = tensors.pop(0).number()
-        contents.learning_rate = rate if alone else None
+    contents.step, contents.learning_rate = step, rate
+    walk.members[Namer(*walk.members).unique(group.key)] = step, rate
     if name == "Nadam" and generation == "keras3" and tensors and not tensors[-1].shape:
         contents.state["u_product"] = tensors.pop()
     contents.optimizer = name if alone else contents.optimizer

@@ -63,7 +63,9 @@ def model_variables(source: Any) -> list[ModelVariable]:
             )
     else:
         alone = is_a(source, "Layer") and not is_a(source, "Model")
-        walk.visit(source, (source.name,) * alone, (type(source).__name__,) * alone, frozen=False)
+        walk.visit(
+            source, (_name_of(source),) * alone, (type(source).__name__,) * alone, frozen=False
+        )
     return list(walk.found.values())
 
 
@@ -93,7 +95,7 @@ class _Walk:
             )
         for child in _children(container):
             if id(child) not in self.visited:
-                inner = (*layers, self._unique(layers, child.name))
+                inner = (*layers, self._unique(layers, _name_of(child)))
                 self.visit(child, inner, (*classes, type(child).__name__), frozen)
 
     def add(self, entry: ModelVariable) -> None:
@@ -106,6 +108,11 @@ class _Walk:
     def _unique(self, layers: tuple[str, ...], name: str) -> str:
         path = join(*layers, name)
         return name + self._paths.unique(path)[len(path) :]
+
+
+def _name_of(container: Any) -> str:
+    """A `tf.Module` that skipped its base's constructor has no name."""
+    return str(getattr(container, "name", type(container).__name__.lower()))
 
 
 def _children(container: Any) -> list[Any]:

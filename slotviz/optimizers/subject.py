@@ -1,6 +1,5 @@
 """A model with its optimizer: which tensors exist now, and how to read them."""
 
-import copy
 import weakref
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -80,11 +79,6 @@ class Subject:
         """Lets go of the user's objects."""
         self._source = self._optimizer = self._reference = None
         self._sorter = Sorter(self._find_users)
-
-    def unfiltered(self) -> "Subject":
-        whole = copy.copy(self)
-        whole._layers = ()
-        return whole
 
     def same_pair(self, other: "Subject") -> bool:
         mine, theirs = self.model, other.model

@@ -2,16 +2,20 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
+
+import numpy as np
 
 from slotviz.state.catalog import Meaning
 from slotviz.state.layout import Array, Axes
 from slotviz.state.paths import join
 
 T = TypeVar("T")
+STEP, RATE = "step", "learning_rate"
+PROGRESS_DELAY = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,17 +67,37 @@ class Contents:
     holds_optimizer: bool = False
     owners: Literal["exact", "inferred"] = "exact"
     named: bool = True  # False if the layers' own names were not stored.
-    # What a `tf.train.Checkpoint` will still restore, once it has been built.
-    pending_slots: bool = False
-    pending_weights: bool = False
+    flattened: bool = False  # True if paths may leave out the submodels.
+    # The checkpoint from which a deferred restore will fill these in, once they are built.
+    pending_slots: "Contents | None" = None
+    pending_weights: "Contents | None" = None
     # Around many reads, lets a format keep its index open.
     reading: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
+
+    def list_optimizers(self, members: Mapping[str, tuple[int | None, float | None]]) -> None:
+        """Takes each optimizer's counter and rate. Several have no one step or rate among them."""
+        if len(members) > 1:
+            self.step = self.batches = self.learning_rate = self.optimizer = None
+            self.config = {}
+            for name, numbers in members.items():
+                self.state |= {
+                    join(name, what): t for what, t in counter_and_rate(*numbers).items()
+                }
 
     def tensors(self) -> Iterator[Stored]:
         for entry in self.entries:
             yield entry.weight
             yield from entry.slots.values()
         yield from (*self.state.values(), *self.unowned.values())
+
+
+def counter_and_rate(step: int | None, rate: float | None) -> dict[str, Stored]:
+    # A configuration holds a rate as written, and a variable holds it as float32.
+    values = {STEP: (step, "int64"), RATE: (rate, "float32")}
+    arrays = {
+        name: np.array(value, dtype) for name, (value, dtype) in values.items() if value is not None
+    }
+    return {name: Stored((), array.dtype.name, array.copy) for name, array in arrays.items()}
 
 
 def with_progress(items: Iterable[T], size: Callable[[T], int], title: str) -> Iterator[T]:
@@ -87,6 +111,3 @@ def with_progress(items: Iterable[T], size: Callable[[T], int], title: str) -> I
         for item in items:
             yield item
             bar.update(size(item))
-
-
-PROGRESS_DELAY = 1.5

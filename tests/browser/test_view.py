@@ -2,6 +2,7 @@
 
 import csv
 import re
+from xml.etree import ElementTree
 
 import pytest
 from playwright.sync_api import expect
@@ -100,7 +101,7 @@ optimizer.apply([np.ones((2, 2), "f4")] * len(names), variables)
     notebook.run_all()
     notebook.wait_finished()
     view = notebook.view
-    expect(view).to_have_attribute("data-step", "1")
+    expect(region(view, "Inspector")).to_contain_text("float32 · step 1")
     expect(view.get_by_role("treeitem").first).to_have_text(NAME)
     assert view.get_by_role("treeitem").count() < 200
     row = next(csv.DictReader(export(page, view, "CSV").path().open(encoding="utf-8")))
@@ -115,10 +116,9 @@ optimizer.apply([np.ones((2, 2), "f4")] * len(names), variables)
         region(view, "Timeline").locator(".sv-plot"),
     ):
         plot.focus()
-        svg = export(page, view, "SVG").path().read_text("utf-8")
-        assert "=&lt;img src=x onerror=window.hacked=1&gt;&lt;b&gt;b&amp;amp; ·" in svg
-        assert ">step<" in svg
-        assert re.search(r"up to step 1<", svg)
+        texts = list(ElementTree.parse(export(page, view, "SVG").path()).getroot().itertext())
+        assert any(t.startswith(f"{NAME} · ") and t.endswith("up to step 1") for t in texts), texts
+        assert "step" in texts
     assert page.evaluate("window.hacked") is None
     assert view.locator("img").count() == 0
 

@@ -230,6 +230,8 @@ def test_across_generations_and_formats_that_store_less(tmp_path):
         result = slotviz.diff(old, saved(old, tmp_path / name))
         assert (result.same, problems(result)) == (True, set())
         assert f"Optimizer state is not stored in {name}" in result.verdict
+    loaded = tf_keras.models.load_model(tmp_path / "m.keras")
+    assert "not stored in m.keras" in slotviz.diff(tmp_path / "m.keras", loaded).verdict
 
 
 def rich(api, optimizer):
@@ -284,6 +286,132 @@ def test_each_built_in_optimizers_layout(api, name, tmp_path):
             *({p: dict(s) for p, s in each.slots.items()} for each in (file, live))
         )
         assert slotviz.diff(file, live).same
+
+
+def subclassed(api):
+    class Block(api.layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.second, self.first = (
+                api.layers.LayerNormalization(),
+                api.layers.LayerNormalization(),
+            )
+            self.stack = [api.layers.Dense(3), api.layers.Dense(3)]
+
+        def call(self, x):
+            return self.first(self.stack[1](self.stack[0](self.second(x))))
+
+    class Net(api.Model):
+        def __init__(self):
+            super().__init__()
+            self.z, self.block, self.a = api.layers.Dense(3), Block(), api.layers.Dense(3)
+
+        def call(self, x):
+            return self.a(self.block(self.z(x)))
+
+    return Net()
+
+
+def nested(api):
+    dense, inputs = api.layers.Dense, api.Input((3,))
+    first, shared = dense(3), dense(3)
+    inner = api.Sequential([api.Input((3,)), shared, dense(3)])
+    return api.Model(inputs, dense(3)(shared(inner(first(inputs)))))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("make", [subclassed, nested])
+@pytest.mark.parametrize("api", [keras, tf_keras], ids=["keras3", "keras2"])
+def test_models_whose_files_name_their_layers_poorly(api, make, tmp_path):
+    source, target = make(api), make(api)
+    for model in (source, target):
+        model.compile("adam", "mse")
+        model.train_on_batch(X, X[::-1])
+    for name in ("ckpt", "m.weights.h5"):
+        source.train_on_batch(X, X[::-1])
+        path = (
+            tf.train.Checkpoint(model=source).write(tmp_path / name)
+            if name == "ckpt"
+            else saved(source, tmp_path / name)
+        )
+        assert "weights-differ" in problems(slotviz.diff(path, target))
+        tf.train.Checkpoint(model=target).read(path) if name == "ckpt" else target.load_weights(
+            path
+        )
+        result = slotviz.diff(path, target)
+        assert (result.same, problems(result)) == (True, set()), (name, result)
+    if make is nested:
+        assert slotviz.diff(saved(source, tmp_path / "m.h5"), source).same
+
+
+def test_user_named_layers_that_swapped_values_are_not_rematched(tmp_path):
+    source, target = net(None, ("x", "y")), net(None, ("y", "x"))
+    path = tf.train.Checkpoint(model=source).write(tmp_path / "ckpt")
+    tf.train.Checkpoint(model=target).read(path)
+    assert problems(slotviz.diff(path, target)) == {"weights-differ"}
+
+
+def test_each_of_a_gans_optimizers_is_compared(tmp_path):
+    class Gan(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.d, self.g = (
+                keras.Sequential([keras.Input((n,)), keras.layers.Dense(n)]) for n in (2, 3)
+            )
+            self.compile()
+            self.d_optimizer, self.g_optimizer = (
+                keras.optimizers.Adam(0.5),
+                keras.optimizers.Adam(0.25),
+            )
+            self.built = True
+            self.step(self.d, self.d_optimizer), self.step(self.g, self.g_optimizer)
+
+        def step(self, part, optimizer):
+            optimizer.apply([tf.random.normal(v.shape) for v in part.weights], part.weights)
+
+    source, target = Gan(), Gan()
+    source.step(source.d, source.d_optimizer)
+    target.load_weights(path := saved(source, tmp_path / "m.weights.h5"))
+    sources = [path, source, tf.train.Checkpoint(gan=source).write(tmp_path / "ckpt")]
+    assert [slotviz.diff(a, target).same for a in sources] == [True] * 3
+    target.g_optimizer.iterations.assign(0)
+    for a in sources:
+        assert [
+            (r.quantity, r.max_abs) for r in slotviz.diff(a, target).rows if r.status == "different"
+        ] == [("g_optimizer/step", 1)]
+
+
+def test_the_users_own_step_variable_is_not_the_counter(tmp_path):
+    model = net(keras.optimizers.SGD(gradient_accumulation_steps=2), steps=3)
+    path = tf.train.Checkpoint(step=tf.Variable(7), model=model).write(tmp_path / "ckpt")
+    paths = [path, saved(model, tmp_path / "m.weights.h5")]
+    assert [slotviz.diff(each, model).same for each in paths] == [True, True]
+    model.optimizer._iterations.assign(7)
+    assert [slotviz.diff(each, model).same for each in paths] == [False, False]
+
+
+def test_only_what_will_arrive_is_pending(tmp_path):
+    source, other = net(steps=2), net(steps=2)
+    path = tf.train.Checkpoint(optimizer=source.optimizer, model=source).write(tmp_path / "ckpt")
+    targets = net(), net("rmsprop")
+    for target in targets:
+        tf.train.Checkpoint(optimizer=target.optimizer, model=target).read(path).expect_partial()
+    other.set_weights(source.get_weights())
+    assert slotviz.diff(source, targets[0]).same
+    assert not slotviz.diff(other, targets[0]).same
+    assert not slotviz.diff(source, targets[1]).same
+
+    class Bare(tf.Module):
+        def __init__(self, *names):  # With no call to its base's.
+            for name in names:
+                setattr(self, name, tf.Variable(tf.random.normal((2,))))
+
+    path, headless = (
+        tf.train.Checkpoint(net=Bare("body", "head")).write(tmp_path / "module"),
+        Bare("body"),
+    )
+    tf.train.Checkpoint(net=headless).read(path).expect_partial()
+    assert [row.status for row in slotviz.diff(path, headless).rows] == ["same", "missing"]
 
 
 def test_a_subclassed_model_gets_no_guessed_owner(tmp_path):
