@@ -70,8 +70,9 @@ def _rematch(
     units: Callable[[Contents], list[Layer]],
 ) -> dict[Entry, Entry]:
     partners, nameless = {f: e for e, f in matched.items()}, not (a.named and b.named)
-    depths = [{len(entry.layers) for entry in side.entries} for side in (a, b)]
-    reordered = nameless or ((a.flattened or b.flattened) and depths[0] != depths[1])
+    mine, other = (sorted(len(entry.layers) for entry in side.entries) for side in (a, b))
+    nested_otherwise = mine != other if len(mine) == len(other) else set(mine) != set(other)
+    reordered = nameless or ((a.flattened or b.flattened) and nested_otherwise)
 
     def is_free(layer: Layer, pairs: Mapping[Entry, Entry]) -> bool:
         if all(entry not in pairs for entry in layer):

@@ -135,6 +135,8 @@ class Assessment:
             )
         same = sum(pair.status == "same" for pair in self._slots)
         reason = f"{same:,} of {counted(len(self._slots), 'slot')} agree"
+        if scalars := [pair.quantity for pair in wrong if pair.role == "state"]:
+            reason += f", and these do not: {listing(scalars, 4)}"
         if None not in (a.step, b.step) and a.step != b.step:
             reason = f"{self._names[0]} is at step {a.step:,}, {self._names[1]} at {b.step:,}"
         advice = f" {self._why_lost()}" if self._lost or self._never_saved else ""

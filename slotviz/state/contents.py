@@ -67,7 +67,7 @@ class Contents:
     holds_optimizer: bool = False
     owners: Literal["exact", "inferred"] = "exact"
     named: bool = True  # False if the layers' own names were not stored.
-    flattened: bool = False  # True if paths may leave out the submodels.
+    flattened: bool = False  # True if paths may leave out, or add, submodels.
     # The checkpoint from which a deferred restore will fill these in, once they are built.
     pending_slots: "Contents | None" = None
     pending_weights: "Contents | None" = None

@@ -314,9 +314,9 @@ def subclassed(api):
 
 def nested(api):
     dense, inputs = api.layers.Dense, api.Input((3,))
-    first, shared = dense(3), dense(3)
+    shared = dense(3)
     inner = api.Sequential([api.Input((3,)), shared, dense(3)])
-    return api.Model(inputs, dense(3)(shared(inner(first(inputs)))))
+    return api.Model(inputs, dense(3)(inner(shared(inputs))))
 
 
 @pytest.mark.slow

@@ -19,7 +19,9 @@ pytestmark = pytest.mark.timeout(1800)
 def test_an_installed_slotviz_runs_the_demo(route, tmp_path, monkeypatch):
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
     python, requirement = tmp_path / "env/bin/python", f"slotviz[all] @ git+file://{ROOT}"
-    if route == "wheel":
+    if route == "git":  # The pip that comes with Python 3.11 rejects `git+file:///`.
+        subprocess.run([python, "-m", "pip", "install", "--quiet", "--upgrade", "pip"], check=True)
+    else:
         subprocess.run(
             [ROOT / ".tools/bin/uv", "build", "--wheel", "-o", tmp_path], cwd=ROOT, check=True
         )
