@@ -6,6 +6,9 @@ import { card, type Shown } from "./card";
 import { distribution } from "./distribution";
 import { button, checkbox, el, region, setText } from "./dom";
 
+/** Keeps a line from breaking inside "epsilon 1e-07". */
+const unbroken = (text: string) => text.replaceAll(" ", "\u00a0").replaceAll("-", "\u2011");
+
 export function inspector(scope: Scope, model: Model) {
   const { choices, inspection } = model;
   const [path, facts] = [el("h4", "sv-name"), el("span", "sv-muted sv-grow sv-name")];
@@ -60,7 +63,7 @@ export function inspector(scope: Scope, model: Model) {
   });
   scope.effect(() => {
     const texts = model.state.value.optimizers.map(({ name, hyperparameters }) =>
-      [name, hyperparameters.map((pair) => pair.join("\u00a0")).join(", ")]
+      [name, hyperparameters.map((pair) => unbroken(pair.join(" "))).join(", ")]
         .filter(Boolean)
         .join(": "),
     );
