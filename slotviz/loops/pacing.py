@@ -60,6 +60,3 @@ class Pacer:
         self._frame_costs.append(seconds)
         typical = statistics.median_low(self._frame_costs)
         self._next_frame = self.trained + typical / (self.budget * _FRAME_SHARE)
-
-    def hurry(self) -> None:
-        self._next_frame = self._next_drain = 0.0

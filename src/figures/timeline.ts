@@ -87,7 +87,9 @@ export function timelineFigure(
         : lineColour(lines.length > 1 ? turn : index, look.colours);
       figure.data[faint ? "unshift" : "push"](...traces(line, colour, `y${id}`, extent[1]));
     });
-    const text = caption(look, row, lines, chosen.variable);
+    const partial = timeline.omitted > 0 && lines.some((line) => line.variable !== null);
+    const text =
+      caption(look, row, lines, chosen.variable) + (partial ? " · not every variable" : "");
     annotations.push({
       text,
       xref: "paper",
