@@ -100,8 +100,12 @@ export function timelineFigure(
       yanchor: "bottom",
       showarrow: false,
     });
-    if (lines.length === 1 && lines[0])
-      annotations.push(...changeLabels(look, lines[0], segments, range, extent, positive !== null));
+    // The labels of two lines would overlap.
+    const changing = lines.filter((line) => line.changes?.total);
+    if (changing.length === 1 && changing[0])
+      annotations.push(
+        ...changeLabels(look, changing[0], segments, range, extent, positive !== null),
+      );
     top -= height;
   });
   const marked = chosen.markers.filter(([x]) => x >= range[0] && x <= range[1]);
