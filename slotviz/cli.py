@@ -12,6 +12,7 @@ from typing import Any
 from slotviz.diffs import Diff, diff
 from slotviz.errors import SlotvizError
 from slotviz.snapshots import Snapshot, snapshot
+from slotviz.state.findings import Finding
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -92,7 +93,7 @@ def _snapshot_json(shown: Snapshot) -> Any:
             for e in contents.entries
         ],
         "state": list(shown.state),
-        "findings": [asdict(finding) for finding in shown.findings],
+        "findings": list(map(_finding_json, shown.findings)),
     }
 
 
@@ -100,9 +101,14 @@ def _diff_json(compared: Diff) -> Any:
     return {
         "same": compared.same,
         "verdict": compared.verdict,
-        "findings": [asdict(finding) for finding in compared.findings],
+        "findings": list(map(_finding_json, compared.findings)),
         "rows": [asdict(row) for row in compared.rows],
     }
+
+
+def _finding_json(finding: Finding) -> Any:
+    public = {name: value for name, value in vars(finding).items() if not name.startswith("_")}
+    return public | {"cause": finding.cause and _finding_json(finding.cause)}
 
 
 def _finite(value: Any) -> Any:

@@ -35,6 +35,7 @@ class Frame:
     tiles: list[Tile]
     nbytes: int
     pinned: bool = False
+    is_evidence: bool = False  # Of a finding. It may be set after later frames have been added.
     surprise: float = field(default=0.0, init=False)
 
     @classmethod
@@ -72,6 +73,7 @@ class FrameStore:
         """Adds a frame, in place of an earlier one at the same step."""
         if self.all and self.all[-1].position == frame.position:
             frame.pinned |= self.all[-1].pinned
+            frame.is_evidence |= self.all[-1].is_evidence
             self.nbytes -= self.all[-1].nbytes
             self.all = [*self.all[:-1], frame]
         else:
@@ -92,12 +94,12 @@ class FrameStore:
         frames = self.all
         before, after = list(range(-1, len(frames) - 1)), list(range(1, len(frames) + 1))
 
-        def worth(index: int) -> tuple[float, bool, float, int]:
+        def worth(index: int) -> tuple[bool, float, bool, float, int]:
             frame, end = frames[index], frames[-1].position
             gap = frames[after[index]].position - frames[before[index]].position
             # A gap counts for less the older it is, so recent frames stay denser.
             age = end - frame.position + (end - frames[0].position) / 4
-            return frame.surprise, frame.pinned, gap / age, index
+            return frame.is_evidence, frame.surprise, frame.pinned, gap / age, index
 
         queue = [worth(index) for index in range(1, len(frames) - 1)]
         heapq.heapify(queue)

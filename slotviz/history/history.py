@@ -7,6 +7,7 @@ import numpy as np
 
 from slotviz.errors import SlotvizError
 from slotviz.history.frames import Frame, FrameStore
+from slotviz.history.rates import LostChange, Plan, RateCause
 from slotviz.history.series import LEARNING_RATE, LOSS, Series, SeriesBuffer, SeriesKey, Source
 from slotviz.state.catalog import Catalog, Key, OptimizerInfo
 from slotviz.state.findings import Finding
@@ -42,7 +43,10 @@ class History:
         self.position = 0
         self.epochs: list[tuple[int, int]] = []  # Position and number of each epoch's start.
         self.markers: list[tuple[int, str]] = []
-        self.findings: list[Finding] = []
+        self.findings: list[Finding] = []  # Replaced whenever one is added, revised or dropped.
+        self.rate_causes: list[RateCause] = []
+        self.lost_changes: list[LostChange] = []
+        self.plan: Plan | None = None
         # A snapshot or a diff is shown as a run of one frame.
         self.kind: Literal["run", "snapshot", "diff"] = "run"
         self.verdict = ""

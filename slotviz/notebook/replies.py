@@ -44,7 +44,7 @@ def state(history: History) -> Reply:
 
 def _finding(finding: Finding) -> Finding:
     """State is pushed several times a second, and a finding may name thousands of variables."""
-    return replace(finding, variables=finding.variables[:1])
+    return replace(finding, variables=finding.variables[:1], cause=None)
 
 
 def catalog(history: History) -> Reply:

@@ -8,6 +8,7 @@ from slotviz.state.layout import Layout
 WEIGHT = "weight"
 # The one quantity of optimizer state that belongs to no variable.
 VALUE = "value"
+DERIVED = "derived/"  # Starts the name of a quantity that slotviz computes.
 
 Key = tuple[str, str]  # A variable's path and a quantity.
 
@@ -27,11 +28,13 @@ class Quantity:
     layout: Layout
     dtype: str
     meaning: Meaning
+    sampled: bool = False  # Whether frames hold one fixed element of each cell, and not all.
 
 
 @dataclass(frozen=True)
 class Variable:
-    """`layers` are the names that enclose it, outermost first. `note` explains missing slots."""
+    """`layers` are the names that enclose it, outermost first. `quantities` are the stored ones,
+    the weight first. `note` explains missing slots."""
 
     path: str
     layers: tuple[str, ...]
@@ -41,6 +44,7 @@ class Variable:
     shared_with: tuple[str, ...] = ()
     note: str = ""
     status: str = ""  # In a comparison.
+    derived: tuple[Quantity, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ class Catalog:
 
     @cached_property
     def quantities(self) -> dict[Key, Quantity]:
-        return {(v.path, q.name): q for v in self.variables for q in v.quantities}
+        return {(v.path, q.name): q for v in self.variables for q in (*v.quantities, *v.derived)}
 
     @cached_property
     def rows(self) -> dict[Key, int]:

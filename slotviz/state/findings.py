@@ -2,24 +2,43 @@
 
 import html
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
+TRAINING_KINDS = (
+    *("nonfinite", "spike", "step-size", "dead-units", "unused-rows", "vanishing", "epsilon"),
+    *("precision", "lr-mismatch", "schedule", "skipped-steps", "frozen-moving", "not-training"),
+    *("weight-decay", "state-reset"),
+)
 KINDS = (
-    *("no-slots", "unused-rows", "restore", "weights-differ", "slots-missing", "slots-misplaced"),
+    *TRAINING_KINDS,
+    *("no-slots", "restore", "weights-differ", "slots-missing", "slots-misplaced"),
     *("optimizer-changed", "counter", "lr-changed", "restore-pending", "owner-unknown"),
 )
+Severity = Literal["error", "warning", "info"]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Where the view shows a finding. `position` is its place on the timeline, `frame` that of the
+    frame to open, and `element` a row and column in the picture of its first variable."""
+
+    position: int
+    frame: int | None = None
+    quantity: str | None = None
+    element: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True, repr=False)
 class Finding:
     kind: str
-    severity: Literal["error", "warning", "info"]
+    severity: Severity
     step: int
     variables: tuple[str, ...]
     message: str
     advice: str
     cause: "Finding | None" = None
+    _evidence: Evidence | None = field(default=None, compare=False)
 
     def __repr__(self) -> str:
         return f"[{self.severity}] {self.kind}: {self.message} {self.advice}".rstrip()
@@ -30,4 +49,8 @@ class Finding:
 
 
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda each: ("error", "warning", "info").index(each.severity))
+    """Of equal severity, a cause comes before what follows from it."""
+    return sorted(
+        findings,
+        key=lambda each: (("error", "warning", "info").index(each.severity), bool(each.cause)),
+    )
