@@ -1,5 +1,6 @@
 """See an optimizer's slots and learning rate, live. Only the names listed here are public."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from slotviz.diffs import diff
@@ -13,17 +14,28 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = ["Callback", "SlotvizError", "current", "diff", "slots", "snapshot", "tap", "watch"]
 
+# Loaded on first use: `import slotviz` imports no framework, and stays quick.
+_MODULE_OF = {
+    "Callback": "callback",
+    "check": "checking",
+    "compare": "comparing",
+    "compat": "compat",
+    "load": "recorded",
+}
+
 
 def __getattr__(name: str) -> Any:
-    if name == "Callback":  # It subclasses Keras', and `import slotviz` imports no framework.
-        try:
-            from slotviz.callback import Callback
-        except ModuleNotFoundError as error:
-            raise SlotvizError(
-                f"slotviz.Callback needs Keras ({error}): pip install tensorflow"
-            ) from None
-        return Callback
-    raise AttributeError(f"module 'slotviz' has no attribute {name!r}")
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'slotviz' has no attribute {name!r}")
+    try:
+        module = importlib.import_module(f"slotviz.{_MODULE_OF[name]}")
+    except ModuleNotFoundError as error:
+        if error.name not in ("keras", "tensorflow"):
+            raise
+        raise SlotvizError(
+            f"slotviz.{name} needs TensorFlow or Keras ({error}): pip install tensorflow"
+        ) from None
+    return module if name == _MODULE_OF[name] else getattr(module, name)
 
 
 def load_ipython_extension(shell: Any) -> None:
