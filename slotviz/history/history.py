@@ -1,5 +1,6 @@
 """Everything that is known about a run. Plots and views read nothing else."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -57,6 +58,7 @@ class History:
         self.cost: float | None = None
         self.series_revision = 0
         self.model_revision = 0  # Counts the chances that user code had to change a variable.
+        self.on_extend: list[Callable[[SeriesKey, Array, Array, Source], None]] = []
         self._series: dict[SeriesKey, SeriesBuffer] = {}
 
     @property
@@ -103,6 +105,8 @@ class History:
             buffer.extend(positions, values, source)
             self._series[key] = buffer
             self.series_revision += 1
+            for listener in self.on_extend:
+                listener(key, positions, values, source)
 
     def reaches(self, key: SeriesKey, position: int) -> bool:
         return key in self._series and self._series[key].points["position"][-1] >= position

@@ -57,6 +57,7 @@ class Collector:
         self.feed: Feed | None = None
         self.fit_thread: int | None = None
         self.on_progress: list[Callable[[], None]] = []
+        self.on_close: list[Callable[[], None]] = []
         self._lock = threading.RLock()
         self._work = _Work(self._lock, self.report)
         self._depth = 0
@@ -103,6 +104,7 @@ class Collector:
             self.subject.release()
             self.history.status = "detached"
             self._depth, self.subject.lent_to = 0, None
+            self._jobs.extend(self.on_close)
             self._run_jobs()
 
     def report(self, error: Exception) -> None:
