@@ -3,8 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from slotviz.describing import describe
 from slotviz.diffs import diff
-from slotviz.errors import SlotvizError
+from slotviz.errors import SlotvizError, StopTraining
 from slotviz.snapshots import slots, snapshot
 from slotviz.watching import current, tap, watch
 
@@ -12,7 +13,18 @@ if TYPE_CHECKING:
     from slotviz.callback import Callback
 
 __version__ = "0.1.0"
-__all__ = ["Callback", "SlotvizError", "current", "diff", "slots", "snapshot", "tap", "watch"]
+__all__ = [
+    "Callback",
+    "SlotvizError",
+    "StopTraining",
+    "current",
+    "describe",
+    "diff",
+    "slots",
+    "snapshot",
+    "tap",
+    "watch",
+]
 
 # Loaded on first use: `import slotviz` imports no framework, and stays quick.
 _MODULE_OF = {

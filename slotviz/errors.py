@@ -12,6 +12,17 @@ class SlotvizError(Exception):
     """
 
 
+class StopTraining(SlotvizError):
+    """Ends a custom loop at a breakpoint, or at the view's Stop. `with run:` absorbs it.
+
+    Example:
+        >>> with slotviz.watch(model, optimizer) as run:
+        ...     run.break_when("nonfinite", "stop")
+        ...     for batch in data:
+        ...         train_step(batch)
+    """
+
+
 class UnknownNameError(SlotvizError, KeyError):
     """A failed look-up. Also a `KeyError`, so that `in` and `.get` work on mappings."""
 

@@ -81,9 +81,10 @@ class Plot:
         frames = history.frames_with(
             (path, self.quantity or (known.quantities[0].name if known else "weight"))
         )
-        found = self.origin.inspect(path, {}) if self.step is None else None
-        if found is None or self.quantity not in (None, *(p.quantity.name for p in found.panels)):
-            found = data.inspect_frame(history.frame_at(frames, self.step), path)
+        found = self.origin.inspect(path, {}, self.quantity) if self.step is None else None
+        current = [p.quantity.name for p in found.panels if p.position is None] if found else []
+        if found is None or self.quantity not in (None, *current):
+            found = data.inspect_frame(history.frame_at(frames, self.step), path, self.quantity)
         return replace(
             found, panels=[p for p in found.panels if self.quantity in (None, p.quantity.name)]
         )

@@ -1,10 +1,13 @@
 """A run that is attached to training."""
 
+from collections.abc import Callable
 from functools import partial
+from numbers import Integral
 from types import TracebackType
 from typing import Any
 
-from slotviz.errors import SlotvizError
+from slotviz.analysis.diagnoser import Diagnoser
+from slotviz.errors import SlotvizError, StopTraining
 from slotviz.history.history import History
 from slotviz.history.series import SeriesKey
 from slotviz.loads import loading
@@ -12,6 +15,7 @@ from slotviz.loops.collector import Collector
 from slotviz.loops.fit import FitHooks
 from slotviz.loops.journal import in_function, is_tracing
 from slotviz.loops.patches import Patches, unconverted
+from slotviz.loops.slot_writing import set_slot
 from slotviz.loops.taps import require_scalar
 from slotviz.notebook.shell import Outputs
 from slotviz.optimizers.tensors import is_a, is_variable, label, to_array
@@ -41,6 +45,9 @@ class Run(RunData):
         self._patches = Patches(collector.report)
         if self._fit_hooks:
             self._patches.around(model, "load_weights", partial(loading, collector))
+        collector.observe(Diagnoser(collector.history, collector.halts))
+        if Outputs.can_show():
+            collector.halts.show_view = self.show
 
     @unconverted
     def log(self, /, **values: Any) -> None:
@@ -63,6 +70,47 @@ class Run(RunData):
         if self._collector.history.status != "detached":
             for name, value in values.items():
                 self._collector.log(SeriesKey(name, None, "logged"), float(to_array(value).item()))
+            self._collector.halt_custom_loop()
+
+    def break_when(
+        self, condition: "int | str | Callable[[Run], object]", action: str = "pause"
+    ) -> None:
+        """Pauses or stops training, between two calls of its step.
+
+        A stop ends `fit` cleanly. In a custom loop it raises `slotviz.StopTraining`, which
+        `with run:` absorbs. Where no view can answer, a pause becomes a stop.
+
+        Args:
+            condition: A step, a kind of finding, or a function of the run. A function is asked
+                after every call, and halts whenever it turns true.
+            action: `"pause"` or `"stop"`.
+
+        Example:
+            >>> run.break_when("nonfinite")
+            >>> run.break_when(lambda run: run.series["loss"].values[-1] < 0.01, "stop")
+        """
+        self._current()
+        halts, given = self._collector.halts, condition
+        if callable(given):
+            halts.add(partial(given, self), action, getattr(given, "__name__", "a function"))
+        else:
+            is_step = isinstance(given, Integral) and not isinstance(given, bool)
+            halts.add(int(given) if is_step else given, action)
+
+    def set_slot(self, variable: Any, slot: str, value: Any) -> None:
+        """Sets a slot between two updates, and marks the timeline. No other call writes.
+
+        Args:
+            variable: A variable or its path.
+            slot: The slot's name, as the view shows it.
+            value: An array of the slot's shape, or one number for every element.
+
+        Example:
+            >>> momentum = slotviz.slots(model)["dense/kernel"]["momentum"]
+            >>> run.set_slot("dense/kernel", "momentum", momentum + 0.1)
+        """
+        self._collector.refresh()
+        set_slot(self._collector, self._path_of(variable), slot, value)
 
     def detach(self) -> None:
         """Stops watching and removes every hook. The run's data stays readable.
@@ -87,8 +135,9 @@ class Run(RunData):
         kind: type[BaseException] | None,
         error: BaseException | None,
         trace: TracebackType | None,
-    ) -> None:
+    ) -> bool:
         self.detach()
+        return isinstance(error, StopTraining)
 
     def _origin(self) -> Origin:
         self._current()

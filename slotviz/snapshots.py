@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from slotviz.analysis.diagnoser import findings_in
 from slotviz.analysis.restore import owner_findings
-from slotviz.analysis.unused_rows import unused_rows
 from slotviz.checkpoints.live import contents_of, optimizers_in
 from slotviz.checkpoints.opening import open_checkpoint
 from slotviz.errors import SlotvizError
@@ -15,7 +15,7 @@ from slotviz.optimizers.tensors import is_a, is_variable, label
 from slotviz.plots import stills
 from slotviz.plots.origin import Origin
 from slotviz.state.contents import Contents, Stored, with_progress
-from slotviz.state.findings import Finding
+from slotviz.state.findings import Finding, worst_first
 from slotviz.state.layout import Array
 from slotviz.state.slots import Arrays, PathOf, Slots
 from slotviz.state.text import counted, table
@@ -49,8 +49,10 @@ class Snapshot(Viewable):
     @cached_property
     def findings(self) -> list[Finding]:
         """What is uncertain about the slots' owners, and what their values show. It reads them."""
-        with self._contents.reading():
-            return [*owner_findings(self._contents), *unused_rows(self._contents)]
+        contents = self._contents
+        with contents.reading():
+            shown = findings_in(contents, *stills.catalog_of(contents))
+            return worst_first([*owner_findings(contents), *shown])
 
     def _origin(self) -> Origin:
         if self._still is None:

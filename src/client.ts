@@ -39,6 +39,7 @@ export class Client {
   readonly state;
   readonly connection = signal<"saved" | "live" | "lost">("saved");
   readonly error = signal("");
+  readonly refusal = signal("");
   readonly usesCopy;
   private readonly waiting = new Map<string, (reply: Message | null) => void>();
   // Every view of a run hears every reply.
@@ -87,7 +88,8 @@ export class Client {
       this.transport?.send({ kind, id, ...request });
     });
     if (reply?.type !== "reply") return { result: null, rest: 0 };
-    this.error.value = reply.error ?? "";
+    // A refused order stays on show until the next one: plots are answered in between.
+    this[kind === "control" ? "refusal" : "error"].value = reply.error ?? "";
     return { result: (reply.result ?? null) as Results[K] | null, rest: reply.rest * 1000 };
   }
 
@@ -127,6 +129,7 @@ export function fromCopy<K extends Kind>(
   request: Requests[K],
 ): Results[K] | null {
   const answers: { [Each in Kind]: (asked: Requests[Each]) => Results[Each] | undefined } = {
+    control: () => null,
     catalog: () => copy.catalog,
     timeline: () => copy.timeline,
     inspection: ({ variable }) => copy.inspections.find((each) => each.variable === variable),

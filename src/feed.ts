@@ -62,7 +62,8 @@ export function feed<K extends Kind>(
     }
     if (!resting) {
       resting = true;
-      scope.timeout(client.state.peek().status === "training" ? answer.rest : 0, () => {
+      const { status, controls } = client.state.peek();
+      scope.timeout(status === "training" && !controls?.halt ? answer.rest : 0, () => {
         resting = false;
         consider();
       });

@@ -19,7 +19,10 @@ export interface Segment {
   reason: string;
 }
 
-/** `variables` holds at most the first of those that the finding is about. */
+/**
+ * `variables` holds the first few of those that the finding is about, and `cause` is an index into
+ * the list. Here and below, an optional field is one that the earliest saved outputs lack.
+ */
 export interface Finding {
   kind: string;
   severity: "error" | "warning" | "info";
@@ -27,6 +30,24 @@ export interface Finding {
   variables: string[];
   message: string;
   advice: string;
+  cause?: number | null;
+  evidence?: Evidence | null;
+}
+
+/** `frame` is the position of the frame to open, and `element` a row and column in its picture. */
+export interface Evidence {
+  position: number;
+  frame: number | null;
+  quantity: string | null;
+  element: [number, number] | null;
+}
+
+/** `halt` says why training is paused, and `refusal` why it cannot be. */
+export interface Controls {
+  breakpoints: [number, string][];
+  halt: string | null;
+  pending: "pause" | "step" | "stop" | null;
+  refusal: string;
 }
 
 /** A snapshot or a diff is a run of one frame. */
@@ -35,6 +56,9 @@ export interface RunState {
   hasStep: boolean;
   verdict: string;
   findings: Finding[];
+  controls?: Controls | null;
+  /** Under accumulation, how many have been seen. */
+  batches?: number | null;
   markers: [number, string][];
   name: string;
   title: string;
@@ -60,6 +84,7 @@ export interface Variable {
   /** In a diff: same, different and so on. */
   status: string;
   quantities: string[];
+  derived?: string[];
 }
 
 export interface Catalog {
@@ -94,6 +119,9 @@ export interface Panel {
   meaning: string;
   formula: string;
   signed: boolean;
+  sampled?: boolean;
+  /** Set if it is from an earlier frame than the rest. */
+  position?: number | null;
   layout: Layout;
   stats: Record<Stat, number>;
   tile: Tile;
@@ -120,6 +148,7 @@ export interface Overview {
   pooled: boolean;
   sparks: Grid;
   unhealthy: Values;
+  sampled?: boolean;
 }
 
 /** `quantiles` has the rows 5, 25, 50, 75 and 95 per cent. */
@@ -143,7 +172,21 @@ export interface Line {
   pooled: boolean;
   positions: Values;
   values: Values;
-  changes: { positions: Values; before: Values; after: Values; total: number } | null;
+  changes: {
+    positions: Values;
+    before: Values;
+    after: Values;
+    total: number;
+    authors?: string[];
+  } | null;
+}
+
+/** Each of `epochs` is the position of an epoch's start, and its number from 0. */
+export interface Plan {
+  line: string;
+  positions: Values;
+  values: Values;
+  epochs: Grid;
 }
 
 export interface Timeline {
@@ -155,6 +198,9 @@ export interface Timeline {
   epochPositions: Values;
   epochNumbers: Values;
   frames: Values;
+  causes?: { line: string; start: number; end: number | null; by: string }[];
+  lost?: { line: string; position: number; value: number; by: string; why: string }[];
+  plan?: Plan | null;
 }
 
 export interface Requests {
@@ -167,7 +213,12 @@ export interface Requests {
     position?: number | null;
     live?: boolean;
     windows?: [string, Box][];
+    derived?: string | null;
   };
+  control:
+    | { action: "pause" | "step" | "resume" | "stop" }
+    | { action: "break"; condition: number | string }
+    | { action: "unbreak"; number: number };
 }
 
 export interface Results {
@@ -176,6 +227,7 @@ export interface Results {
   distribution: Distribution;
   timeline: Timeline;
   inspection: Inspection;
+  control: null;
 }
 
 export type Kind = keyof Requests;

@@ -1,10 +1,10 @@
 /** What the user has chosen, and the data that follows from it. New data never writes a choice. */
 
-import { computed, signal } from "@preact/signals-core";
+import { batch, computed, signal } from "@preact/signals-core";
 import type { Client } from "./client";
 import { feed } from "./feed";
 import { at, nearest } from "./format";
-import type { Box, Segment, Stat, Variable } from "./protocol";
+import type { Box, Finding, Segment, Stat, Variable } from "./protocol";
 import type { Scale } from "./scales";
 import type { Scope } from "./scope";
 
@@ -13,6 +13,12 @@ export class Choices {
   /** Null follows training. */
   readonly position = signal<number | null>(null);
   readonly quantity = signal<string | null>(null);
+  /** The one derived quantity that stands beside the slots. */
+  readonly derived = signal<string | null>(null);
+  /** The element that a finding points at. */
+  readonly mark = signal<{ variable: string; element: [number, number]; shown?: true } | null>(
+    null,
+  );
   readonly stat = signal<Stat>("rms");
   readonly filter = signal("");
   readonly expanded = signal<ReadonlyMap<string, boolean>>(new Map());
@@ -24,7 +30,7 @@ export class Choices {
   readonly rows = signal<ReadonlyMap<string, boolean>>(new Map());
   readonly logTimeline = signal(false);
   /** The plot that Export acts on. Null means the chosen quantity's heatmap. */
-  readonly plot = signal<"overview" | "distribution" | "timeline" | null>(null);
+  readonly plot = signal<"overview" | "distribution" | "timeline" | "plan" | null>(null);
 }
 
 export const zoomKey = (variable: string, shape: number[]) => JSON.stringify([variable, shape]);
@@ -35,6 +41,8 @@ export function withEntry<V>(map: ReadonlyMap<string, V>, key: string, value: V 
   else changed.set(key, value);
   return changed;
 }
+
+export const isDerived = (quantity: string) => quantity.startsWith("derived/");
 
 export const isAmiss = ({ status }: Variable) =>
   ["different", "missing", "extra", "shape"].includes(status);
@@ -73,7 +81,7 @@ export function createModel(scope: Scope, client: Client, choices: Choices) {
   });
   /** The chosen quantity, or the weight where this variable lacks it. */
   const ownQuantity = computed(() => {
-    const own = variable.value?.quantities ?? [];
+    const own = [...(variable.value?.quantities ?? []), ...(variable.value?.derived ?? [])];
     return own.includes(quantity.value) ? quantity.value : (own[0] ?? null);
   });
 
@@ -87,7 +95,14 @@ export function createModel(scope: Scope, client: Client, choices: Choices) {
     scope,
     client,
     "inspection",
-    () => (path.value === null ? null : { variable: path.value, position: choices.position.value }),
+    () =>
+      path.value === null
+        ? null
+        : {
+            variable: path.value,
+            position: choices.position.value,
+            derived: choices.derived.value,
+          },
     () => (isLive.value ? null : revisions().frames),
   );
   const windows = signal<[string, Box][]>([]);
@@ -97,7 +112,12 @@ export function createModel(scope: Scope, client: Client, choices: Choices) {
     "inspection",
     () =>
       isLive.value && path.value !== null
-        ? { variable: path.value, live: true, windows: windows.value }
+        ? {
+            variable: path.value,
+            live: true,
+            windows: windows.value,
+            derived: choices.derived.value,
+          }
         : null,
     () => [state.value.position, revisions()],
   );
@@ -123,6 +143,7 @@ export function createModel(scope: Scope, client: Client, choices: Choices) {
   );
   // Every state message brings a new array, which should not redraw every plot.
   const segmentsText = computed(() => JSON.stringify(state.value.segments));
+  const findingsText = computed(() => JSON.stringify(state.value.findings));
 
   return {
     /** Selects the frame nearest to a position, or with null follows training. */
@@ -131,6 +152,13 @@ export function createModel(scope: Scope, client: Client, choices: Choices) {
       const fixed = position === null || !frames?.length || client.usesCopy.value;
       choices.position.value = fixed ? null : at(frames, nearest(frames, position));
     },
+    choose(name: string) {
+      batch(() => {
+        choices.quantity.value = name;
+        if (isDerived(name)) choices.derived.value = name;
+      });
+    },
+    findings: computed(() => JSON.parse(findingsText.value) as Finding[]),
     segments: computed(() => JSON.parse(segmentsText.value) as Segment[]),
     timeline,
     client,

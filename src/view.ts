@@ -6,6 +6,7 @@ import type { Output } from "./protocol";
 import { Scope } from "./scope";
 import { Choices, createModel, type Model } from "./state";
 import css from "./style.css";
+import { controls, haltBanner } from "./views/controls";
 import { el } from "./views/dom";
 import { exportMenu, type Format } from "./views/exports";
 import { findings } from "./views/findings";
@@ -44,6 +45,7 @@ export function mount(
     overview: parts.overview.exportable,
     distribution: parts.inspector.distribution,
     timeline: parts.timeline.exportable,
+    plan: parts.timeline.plan,
   };
   const menu = exportMenu(scope, model, () =>
     (choices.plot.value ? plots[choices.plot.value] : parts.inspector.exportable)(),
@@ -53,7 +55,8 @@ export function mount(
     "slotviz",
     {},
     el("style", "", {}, css),
-    toolbar(scope, model, menu.element),
+    toolbar(scope, model, controls(scope, model), menu.element),
+    haltBanner(scope, model),
     notices(scope, model),
     findings(scope, model),
     el(

@@ -4,17 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from slotviz.optimizers import get_updates, keras2, keras3, optimizer_v2, train_v1
+from slotviz.optimizers import keras3
+from slotviz.optimizers.formulas import MEANINGS, formula_of
 from slotviz.state.contents import Contents
 
 Config = dict[str, Any]
-MEANINGS = {
-    "keras3": keras3.MEANINGS,
-    "keras2": keras2.MEANINGS,
-    "v2": optimizer_v2.MEANINGS,
-    "get_updates": get_updates.MEANINGS,
-    "v1": train_v1.MEANINGS,
-}
 _BUILT_IN = {
     name.lower(): name for name in (*keras3.SLOT_LISTS, "AdamW") if name != "BaseOptimizer"
 }
@@ -83,4 +77,5 @@ def finish(contents: Contents, generation: str) -> Contents:
     table = MEANINGS[generation]
     family = "Adam" if contents.optimizer == "AdamW" else contents.optimizer or ""
     contents.meanings = {**table.get("", {}), **table.get(family, {})}
+    contents.formula = formula_of(contents.optimizer or "", generation, config, contents.step)
     return contents

@@ -13,6 +13,7 @@ from slotviz.checkpoints.opening import open_checkpoint
 from slotviz.errors import SlotvizError
 from slotviz.optimizers import meanings
 from slotviz.optimizers.attributes import held
+from slotviz.optimizers.formulas import live_formula
 from slotviz.optimizers.models import containers, is_container, model_variables
 from slotviz.optimizers.schedules import rate_reader
 from slotviz.optimizers.session_subject import SessionSubject
@@ -137,6 +138,7 @@ def _add_optimizer(contents: Contents, subject: Subject, root: Node, settings: A
     contents.learning_rate = current_rate(subject, root)
     contents.optimizer = leaves[0].adapter.class_name
     contents.config = {name: _parsed(text) for name, text in settings}
+    contents.formula = live_formula(leaves[0], subject.number)
     names = {
         id(each): name for name, each in getattr(root.adapter.optimizer, "members", {}).items()
     }

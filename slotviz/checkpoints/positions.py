@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from slotviz.checkpoints.configs import MEANINGS
 from slotviz.optimizers import keras2, keras3
+from slotviz.optimizers.formulas import MEANINGS
 from slotviz.state.contents import Contents, Entry, Stored
 from slotviz.state.paths import Namer
 

@@ -130,7 +130,10 @@ def _surprise(before: Frame, frame: Frame, after: Frame) -> float:
             stats[rows[key]] = other.stats[other.catalog.rows[key]]
         return stats
 
-    tables = aligned(before), frame.stats, aligned(after)
+    # One update differs from the next by chance, which is no reason to keep a frame.
+    tables = [
+        table[frame.catalog.stored_rows] for table in (aligned(before), frame.stats, aligned(after))
+    ]
     if ((tables[1][:, NONFINITE] > 0) & ~(tables[0][:, NONFINITE] > 0)).any():
         return np.inf
     left, peak, right = (np.maximum(-table[:, MIN], table[:, MAX]) for table in tables)

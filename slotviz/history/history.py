@@ -1,7 +1,7 @@
 """Everything that is known about a run. Plots and views read nothing else."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -9,7 +9,15 @@ import numpy as np
 from slotviz.errors import SlotvizError
 from slotviz.history.frames import Frame, FrameStore
 from slotviz.history.rates import LostChange, Plan, RateCause
-from slotviz.history.series import LEARNING_RATE, LOSS, Series, SeriesBuffer, SeriesKey, Source
+from slotviz.history.series import (
+    LEARNING_RATE,
+    LOSS,
+    POINT,
+    Series,
+    SeriesBuffer,
+    SeriesKey,
+    Source,
+)
 from slotviz.state.catalog import Catalog, Key, OptimizerInfo
 from slotviz.state.findings import Finding
 from slotviz.state.layout import Array
@@ -32,6 +40,16 @@ class Segment:
     reason: str
 
 
+@dataclass(frozen=True)
+class Controls:
+    """`halt` says why training is paused. `pending` is an order that it has yet to reach."""
+
+    breakpoints: tuple[tuple[int, str], ...] = ()  # A number, and a text to show.
+    halt: str | None = None
+    pending: Literal["pause", "step", "stop"] | None = None
+    refusal: str = ""  # Why training cannot be halted at all.
+
+
 class History:
     def __init__(self, name: str, memory: int) -> None:
         self.name = name
@@ -48,6 +66,7 @@ class History:
         self.rate_causes: list[RateCause] = []
         self.lost_changes: list[LostChange] = []
         self.plan: Plan | None = None
+        self.controls: Controls | None = None  # Only while attached, and never stored.
         # A snapshot or a diff is shown as a run of one frame.
         self.kind: Literal["run", "snapshot", "diff"] = "run"
         self.verdict = ""
@@ -77,6 +96,11 @@ class History:
             self.frames.clear()
             self.epochs = [(step, number) for _, number in self.epochs]
             self.markers = [(step, text) for _, text in self.markers]
+            self.rate_causes = [
+                replace(cause, start=step, end=None)
+                for cause in self.rate_causes
+                if cause.end is None
+            ]
             self.position, self.segments = step, [Segment(step, step, "")]
 
     def locate(self, positions: Array) -> tuple[Array, Array]:
@@ -110,6 +134,19 @@ class History:
 
     def reaches(self, key: SeriesKey, position: int) -> bool:
         return key in self._series and self._series[key].points["position"][-1] >= position
+
+    def points(self, key: SeriesKey, since: int = 0) -> Array:
+        points = self._series[key].points if key in self._series else np.empty(0, POINT)
+        return points[points["position"].searchsorted(since) :]
+
+    def losses(self, since: int) -> Array:
+        """Of the series that users know as the loss."""
+        keys = (SeriesKey(LOSS, None, origin) for origin in _PRECEDENCE)  # type: ignore[arg-type]
+        return self.points(next(filter(self._series.__contains__, keys), SeriesKey(LOSS)), since)
+
+    def value_at(self, key: SeriesKey, position: int) -> float | None:
+        first = self.points(key, position)[:1]
+        return float(first["value"][0]) if len(first) and first["position"] == position else None
 
     def enforce_budget(self) -> None:
         """Series that may be pooled get a quarter of the memory, and frames what is left."""
@@ -151,7 +188,9 @@ class History:
             raise unknown("variable", path, self.catalog.by_path)
         variable = self.catalog.by_path[path]
         error = unknown(
-            f"quantity of {path!r} called", quantity, (q.name for q in variable.quantities)
+            f"quantity of {path!r} called",
+            quantity,
+            (q.name for q in (*variable.quantities, *variable.derived)),
         )
         raise type(error)(f"{error} {variable.note}".strip())
 

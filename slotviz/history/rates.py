@@ -1,10 +1,12 @@
 """What is known about a learning rate beyond its values: who changed it, and what is to come."""
 
+from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from slotviz.state.layout import Array
 
-SCHEDULE, USER_CODE = "schedule", "user code"
+SCHEDULE, USER_CODE, CHECKPOINT = "schedule", "user code", "a checkpoint load"
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class LostChange:
     value: float
     by: str
     why: str
+    is_fault: bool = True  # It is none if a scheduler overrides what a checkpoint brought.
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,3 +41,15 @@ class Plan:
     positions: Array
     values: Array
     epochs: Array
+
+
+def authors(causes: Sequence[RateCause], line: str, earlier: Array, later: Array) -> list[str]:
+    """Who made the line change between each pair of positions. Empty where that is not known."""
+    own = [cause for cause in causes if cause.line == line]
+    starts = [cause.start for cause in own]
+
+    def author(before: int, after: int) -> str:
+        begun = reversed(own[: bisect_right(starts, after)])
+        return next((each.by for each in begun if each.end is None or each.end > before), "")
+
+    return list(map(author, earlier, later))

@@ -12,6 +12,7 @@ Source = Literal["applied", "reported", "mean", "tap", "logged"]
 # From most to least trustworthy: a series that mixes sources takes its weakest one.
 SOURCES: tuple[Source, ...] = ("applied", "tap", "logged", "reported", "mean")
 LEARNING_RATE, LOSS, STEP_SIZE = "learning_rate", "loss", "step_size"
+LOSS_SCALE, SKIPPED, BATCHES = "loss_scale", "skipped", "batches"
 
 POINT = np.dtype([("position", np.int64), ("value", np.float64), ("source", np.uint8)])
 

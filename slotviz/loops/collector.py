@@ -2,30 +2,48 @@
 
 import contextlib
 import logging
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from time import perf_counter, thread_time
+from typing import Any, Protocol
 
 import numpy as np
 
-from slotviz.history.frames import Frame, tile_cells
+from slotviz.history.frames import Frame
 from slotviz.history.history import History
-from slotviz.history.series import STEP_SIZE, SeriesKey, Source
+from slotviz.history.series import LOSS, SeriesKey, Source
 from slotviz.loops import call_site
 from slotviz.loops.eager_feed import EagerFeed
 from slotviz.loops.feed import Feed
+from slotviz.loops.halts import Halts
 from slotviz.loops.journal import in_function
 from slotviz.loops.ledger import Ledger, state_key
+from slotviz.loops.looking import Looker
 from slotviz.loops.pacing import Pacer
+from slotviz.loops.planning import Fit, Outlook, outlook
+from slotviz.loops.rate_watch import RateWatch
 from slotviz.loops.session_feed import SessionFeed
-from slotviz.loops.step_size import StepMeasure
 from slotviz.optimizers.session_subject import SessionSubject
 from slotviz.optimizers.subject import Inventory, Subject
 from slotviz.state.catalog import VALUE, Catalog
-from slotviz.state.summary import MEAN, summarize
+from slotviz.state.look import Look
+from slotviz.state.summary import MEAN
 
 _log = logging.getLogger("slotviz")
+
+
+class Observer(Protocol):
+    """What draws findings from the collector's work."""
+
+    @property
+    def needs_frame(self) -> bool: ...
+    def booked(self) -> None: ...
+    def looked(self, look: Look) -> None: ...
+    def planned(self, outlook: Outlook) -> None: ...
+    def resumed(self) -> None: ...
+    def state_was_set(self) -> None: ...
 
 
 class _Work:
@@ -66,18 +84,33 @@ class Collector:
         self._inventory = Inventory(Catalog(), {})
         self._paths: dict[Hashable, str] = {}  # All that is kept of the inventory once detached.
         self._stale = True
-        self._measure: StepMeasure | None = None
-        self._measure_next = False
         self._reported: set[str] = set()
+        self.looker, self.halts = Looker(subject, history), Halts(self)
+        self.rates: RateWatch | None = None
+        self.updates_per_call = 1  # As last seen.
+        self._observer: Observer | None = None
+        self._first_look: Look | None = None
+        self._calling_thread: int | None = None
+        self._keeps_next = self._hurried = False
 
     @property
     def in_fit(self) -> bool:
         return self.fit_thread is not None
 
+    @property
+    def trained(self) -> tuple[Any, ...]:
+        return self._inventory.trained
+
     def start(self) -> None:
         with self.working():
             self.follow_optimizer()
             self.take_frame()
+
+    def observe(self, observer: Observer) -> None:
+        self._observer, look, self._first_look = observer, self._first_look, None
+        with self.working():
+            if look:
+                observer.looked(look)
 
     def follow_optimizer(self) -> None:
         """Moves the hooks to the model's optimizer, if that has been replaced."""
@@ -85,21 +118,31 @@ class Collector:
             return
         self._stale = True
         if self.feed:
-            self.feed.drain()
-            self.feed.close()
-        self.feed, self._optimizer, self._measure = None, self.subject.optimizer, None
+            self._drain()
+        self._unhook()
+        self._optimizer = self.subject.optimizer
         if root := self.subject.tree():
             subject, reason = self.subject, f"the optimizer became {root.adapter.class_name}"
             if isinstance(subject, SessionSubject):
                 self.feed = SessionFeed(self, subject, root, reason)
             else:
                 self.feed = EagerFeed(self, root, reason)
+            self.rates = RateWatch(self, root)
+
+    def _unhook(self) -> None:
+        if self.feed:
+            self.feed.close()
+        if self.rates:
+            self.rates.close()
+        self.feed = self.rates = self._optimizer = None
+        self.looker.forget()
 
     def close(self) -> None:
         with self._lock:
-            if self.feed:
-                self.feed.close()
-            self.feed, self._optimizer, self._measure = None, None, None
+            self._unhook()
+            self.halts.close()
+            self.looker.release()
+            self._observer = None
             self._paths, self._inventory = self._inventory.paths, Inventory(Catalog(), {})
             self.subject.release()
             self.history.status = "detached"
@@ -137,13 +180,18 @@ class Collector:
                 return
             now = perf_counter()
             self.pacer.call_started(now)
-            if self._measure_next and trains and self.feed:
-                self.feed.drain()
+            self._calling_thread = threading.get_ident()
+            if not (trains and self.feed):
+                return
+            if self.pacer.is_resting:
+                self._resume()
+            if self._keeps_next:
+                self._drain()
                 if not self.history.frames.all:
                     self.take_frame()
-                self._measure_next = False
-                trained = self.inventory().trained
-                self._measure = StepMeasure(self.subject, trained, self.history.position)
+                self._keeps_next = False
+                self.inventory()
+                self.looker.begin()
                 self.pacer.worked(perf_counter() - now)
 
     def leave(self, trains: bool = True) -> None:
@@ -156,11 +204,53 @@ class Collector:
             if trains:
                 self.history.status = "training"
                 self._after_call(self.feed)
-            elif self._measure:
-                self._measure, self._measure_next = None, True
+            elif self.looker.began_at is not None:
+                self.looker.forget()
+                self._keeps_next = True
             if self._jobs or self.on_progress:
                 self.serve()
             self.pacer.worked(perf_counter() - now)
+
+    def halt_custom_loop(self) -> None:
+        """After a call that has succeeded. It may wait out a pause, or raise `StopTraining`."""
+        if self.halts.is_set and not (self._depth or self.in_fit or self.is_working()):
+            self.halts.check()
+
+    def is_in_call_here(self) -> bool:
+        return bool(self._depth) and self._calling_thread == threading.get_ident()
+
+    def keep_next_update(self) -> None:
+        self._keeps_next = True
+
+    def hurry(self) -> None:
+        """Something is worth a look as soon as this call has ended."""
+        self._hurried = True
+
+    def pin_frame(self, is_last: bool = False) -> None:
+        self.catch_up(True, is_last)
+        for frame in self.history.frames.all[-1:]:
+            frame.pinned = True
+
+    def before_resuming(self) -> None:
+        self._keeps_next |= self.halts.is_near(self.history.step + self.updates_per_call)
+
+    def state_was_set(self) -> None:
+        self.history.model_revision += 1
+        if self._observer:
+            self._observer.state_was_set()
+
+    def plan(self, fit: Fit) -> None:
+        with self.working():
+            ahead = (
+                outlook(self.history, line, fit)
+                for line in (self.rates.lines if self.rates else ())
+            )
+            if found := next(filter(None, ahead), None):
+                self.history.plan = found.plan
+                self.history.series_revision += 1
+                if self._observer:
+                    self._observer.planned(found)
+        self.serve()
 
     def serve(self) -> None:
         """Runs what has been waiting for training to be between calls."""
@@ -182,10 +272,11 @@ class Collector:
         """Counts work done beside training towards the cost shown."""
         started, counted_already = thread_time(), self.is_working()
         yield
-        if self.history.status == "training" and not counted_already:
+        is_paused = self.history.controls and self.history.controls.halt
+        if self.history.status == "training" and not (counted_already or is_paused):
             self.pacer.spent += thread_time() - started
 
-    def catch_up(self, frame: bool = False) -> bool:
+    def catch_up(self, frame: bool = False, is_last: bool = False) -> bool:
         """Brings the history up to date. False if the variables cannot be read now."""
         with self.working():
             if self._depth or in_function() or self.history.status == "detached":
@@ -193,10 +284,10 @@ class Collector:
             if self.subject.is_gone or self.subject.lent_to not in (None, threading.get_ident()):
                 return False
             self.follow_optimizer()
-            if self.feed:
-                self.feed.drain()
-            if frame or not self.history.frames.all:  # A restore before any update clears them.
-                self.take_frame()
+            self._drain()
+            # A restore before any update clears the frames.
+            if frame or not self.history.frames.all or self._needs_frame():
+                self.take_frame(is_last)
             self.inventory()
             return True
         return False
@@ -209,11 +300,11 @@ class Collector:
     def rest(self) -> None:
         """Training has stopped for now: the last step gets its frame."""
         if self.history.status == "training" and not self._depth:
-            self.catch_up(frame=True)
-            for frame in self.history.frames.all[-1:]:
-                frame.pinned = True
+            self.pin_frame(is_last=True)
             self.history.status = "idle"
             self.pacer.rest()
+            self.pacer.is_resting = True
+            self.halts.rest()
             self.serve()
 
     def mark_epoch(self, number: int) -> None:
@@ -228,10 +319,12 @@ class Collector:
         with self.working():
             if self.feed and not call_site.is_before(self.feed.site):
                 self.feed.log(key, value, "logged")
-                return
-            if self.feed:
-                self.feed.drain()
-            self.log_at(None, key, value, "logged")
+            else:
+                if self.feed:
+                    self.feed.drain()
+                self.log_at(None, key, value, "logged")
+            if self.halts.is_set or (key.name == LOSS and not math.isfinite(value)):
+                self.catch_up()
 
     def log_at(self, position: int | None, key: SeriesKey, value: float, source: Source) -> None:
         place = self.history.position if position is None else position
@@ -241,26 +334,48 @@ class Collector:
         if self._stale and self.history.status != "detached":
             self._stale = False
             self._inventory = self.subject.inventory()
-            self.history.set_catalog(self._inventory.catalog)
+            self.history.set_catalog(self.looker.survey(self._inventory))
+            self.halts.survey()
             self.history.optimizers = self._inventory.optimizers
         return self._inventory
 
-    def take_frame(self) -> None:
+    def take_frame(self, is_last: bool = False) -> None:
         started = perf_counter()
         try:
             self._stale = True
-            variables, catalog = self.inventory().variables, self.history.catalog
-            cells = tile_cells(self.history.memory, len(variables))
-            tensors = self.subject.read([variables[key] for key in catalog.quantities])
-            summaries = [
-                summarize(next(tensors), quantity.layout, cells)
-                for quantity in catalog.quantities.values()
-            ]
-            self.history.add_frame(Frame.of(self.history.position, catalog, summaries))
-            self._measure_next = True
+            self.inventory()
+            self._look(True, is_last)
             self._log_scalars(self.history.frames.all[-1])
         finally:
             self.pacer.framed(perf_counter() - started)
+
+    def _look(self, framed: bool, is_last: bool = False) -> None:
+        look = self.looker.look(framed, is_last)
+        self.updates_per_call = look.updates or self.updates_per_call
+        if self._observer is None:
+            self._first_look = look
+        else:
+            with self.working():
+                self._observer.looked(look)
+
+    def _drain(self) -> None:
+        if self.feed:
+            self.feed.drain()
+            with self.working():
+                if self.rates:
+                    self.rates.check()
+                if self._observer:
+                    self._observer.booked()
+
+    def _needs_frame(self) -> bool:
+        return self._observer is not None and self._observer.needs_frame
+
+    def _resume(self) -> None:
+        """Training begins, or goes on after a rest in which anything may have been changed."""
+        self._keeps_next = True
+        self.pacer.resume()
+        if self._observer:
+            self._observer.resumed()
 
     def _log_scalars(self, frame: Frame) -> None:
         """The optimizer's scalars that no hook can record at every update."""
@@ -277,45 +392,54 @@ class Collector:
                     )
 
     def _after_call(self, feed: Feed) -> None:
-        history, pacer = self.history, self.pacer
-        urgent = feed.must_drain() or self._measure is not None or self._stale
-        if not (urgent or pacer.drain_due() or pacer.frame_due(0, 0)):
+        history, pacer, began = self.history, self.pacer, self.looker.began_at
+        urgent = feed.must_drain() or began is not None or self._stale or self._hurried
+        if pacer.look_due():
+            self._keeps_next = True
+        if not (urgent or self.halts.is_set or pacer.drain_due() or pacer.frame_due(0, 0)):
             return
         with self.working():
-            started = perf_counter()
+            started, self._hurried = perf_counter(), False
             self.inventory()
-            feed.drain()
+            self._drain()
             history.enforce_budget()
             history.cost = pacer.cost
             pacer.drained(perf_counter() - started)
-            self._finish_measure()
         with self.working():
-            if self._frame_due():
+            if began == history.position:  # An accumulated or skipped batch.
+                self.looker.forget()
+                began, self._keeps_next = None, True
+            self._look_if_due(has_update=began is not None)
+            step = history.step + self.updates_per_call
+            self._keeps_next |= self.halts.is_near(step) or (
+                pacer.every is not None and pacer.frame_due(step, history.step)
+            )
+
+    def _look_if_due(self, has_update: bool) -> None:
+        spoiled = self.halts.watches_values and not self.looker.stays_finite()
+        if spoiled or self._needs_frame() or self._frame_due(has_update):
+            self.take_frame()
+        elif has_update:
+            started = perf_counter()
+            self._look(framed=False)
+            self.pacer.looked(2 * (perf_counter() - started))  # It took two samples.
+            if self._needs_frame():
                 self.take_frame()
 
-    def _frame_due(self) -> bool:
+    def _frame_due(self, has_update: bool) -> bool:
         history = self.history
         last = history.frames.all[-1] if history.frames.all else None
         if last is None or last.position < history.segments[-1].start:
             return True
         if last.position == history.position:
             return False
-        if self.pacer.every is None and last.catalog.rows.keys() != history.catalog.rows.keys():
+        due = self.pacer.frame_due(history.step, history.step_at(last.position))
+        if self.pacer.every is not None:
+            return due
+        if last.catalog.stored != history.catalog.stored:
             return True
-        return self.pacer.frame_due(history.step, history.step_at(last.position))
-
-    def _finish_measure(self) -> None:
-        measure, self._measure = self._measure, None
-        if measure is None:
-            return
-        updates = self.history.position - measure.position
-        if updates == 0:  # An accumulated or skipped batch.
-            self._measure_next = True
-        elif measure.position >= self.history.segments[-1].start:
-            change = measure.rms_change(self.inventory().trained)
-            if change is not None:
-                source: Source = "applied" if updates == 1 else "mean"
-                self.log_at(measure.position, SeriesKey(STEP_SIZE), change / updates, source)
+        self._keeps_next |= due and not has_update  # A frame waits a step, to show that update.
+        return due and has_update
 
     def _run_jobs(self) -> None:
         while self._jobs:

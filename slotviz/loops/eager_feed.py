@@ -50,6 +50,7 @@ class EagerFeed:
         self._cursor = self.journal.count()
         self._last_read: int | None = None  # The position of the last update read from it.
         self._logged: list[tuple[int, SeriesKey, float, Source]] = []
+        self._notes: list[tuple[int, Callable[[int], None]]] = []
         self._calls, self._batches_per_call = 0, self.journal.capacity
         self._drained_functions: set[int] = set()
         self._ledger.restart(read_counter(root, self._subject.scalar), reason)
@@ -83,6 +84,13 @@ class EagerFeed:
         else:
             self._collector.log_at(self._ledger.latest_update, key, value, source)
 
+    def at_next_update(self, note: Callable[[int], None]) -> None:
+        count = self.journal.count()
+        if count > self._cursor:
+            self._notes.append((count - 1, note))
+        else:
+            note(self._collector.history.position)
+
     def before_blind_call(self) -> Counters:
         return self._poller.counters()
 
@@ -111,8 +119,12 @@ class EagerFeed:
                 f"One call ran more than {self.journal.capacity:,} batches, so the series lack "
                 "its earliest ones. Run fewer batches in each call of the tf.function."
             )
+        first = self._collector.history.position
         latest = self._ledger.add(stop - kept, columns)
         self._last_read = self._ledger.latest_update
+        notes, self._notes = self._notes, []
+        for batch, note in notes:
+            note(max(first, int(latest[max(0, batch - kept)]) + 1))
         for batch, key, value, source in logged:
             if batch >= kept and latest[batch - kept] >= 0:
                 self._collector.history.extend(
@@ -143,6 +155,8 @@ class EagerFeed:
         finally:
             if expected:
                 collector.leave(trains=verdict.trains)
+        if verdict.trains and not call.failed:
+            collector.halt_custom_loop()
 
     def _after_training_call(
         self, call: Call, blind: Sequence[Any], journaled: bool, before: Counters | None, count: int

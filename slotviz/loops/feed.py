@@ -1,5 +1,6 @@
 """What the collector needs from a way of following updates."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from slotviz.history.series import SeriesKey, Source
@@ -19,5 +20,8 @@ class Feed(Protocol):
 
     def log(self, key: SeriesKey, value: float, source: Source) -> None:
         """Adds a value for the latest update."""
+
+    def at_next_update(self, note: Callable[[int], None]) -> None:
+        """Gives `note` the next update's position, once the updates so far are booked."""
 
     def close(self) -> None: ...

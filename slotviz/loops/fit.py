@@ -1,17 +1,22 @@
 """Hooks on a Keras model: its batches, epochs and loss, and a change of optimizer."""
 
 import inspect
+import math
 import sys
 import threading
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from slotviz.errors import StopTraining
 from slotviz.history.series import LOSS, SeriesKey
 from slotviz.loops.collector import Collector
 from slotviz.loops.eager_feed import EagerFeed
 from slotviz.loops.journal import Channel, is_tracing
 from slotviz.loops.keras_callbacks import relay_pair
 from slotviz.loops.patches import Call, Patches, Steps
+from slotviz.loops.planning import Fit
 from slotviz.loops.polling import Counters
 from slotviz.loops.updates import replica
 from slotviz.optimizers.tensors import is_a, is_framework_class
@@ -31,6 +36,12 @@ class FitHooks:
         self._in_batch = self._prepared = self._tracker_took_part = False
         self._before: Counters | None = None
         self._loss_is_tracked: bool | None = None
+        self._loss_was_finite, self._stopped = True, False
+        self._callbacks: list[Any] = []
+        self._first_epoch: int | None = None
+        self._is_planned = False
+        self._batches_seen = 0
+        self._last_batch: int | None = None  # Of the whole `fit`, once its epoch has begun.
         model = collector.subject.model
         self._patches.around(model, "compile", self._compiling)
         self._patches.around(model, "train_on_batch", self._training_on_batch)
@@ -60,6 +71,8 @@ class FitHooks:
             if untrained or history.frames.all[-1].position != history.position:
                 collector.take_frame()
             collector.fit_thread, history.status = threading.get_ident(), "training"
+            self._first_epoch, self._is_planned, self._stopped = None, False, False
+            self._batches_seen, history.plan = 0, None
         collector.serve()
 
     def end_fit(self) -> None:
@@ -67,6 +80,7 @@ class FitHooks:
         collector = self._collector
         collector.rest()
         collector.fit_thread = collector.subject.lent_to = None
+        self._callbacks = []
 
     def end_abandoned_fit(self) -> None:
         """A `fit` that only a callback has seen gives no word when an exception ends it."""
@@ -77,9 +91,35 @@ class FitHooks:
             if frame is None:
                 self.end_fit()
 
-    def begin_epoch(self, epoch: int) -> None:
+    def begin_epoch(self, epoch: int, params: Mapping[str, Any]) -> None:
         self.end_batch()
         self._collector.mark_epoch(epoch)
+        self._first_epoch = epoch if self._first_epoch is None else self._first_epoch
+        # A dataset of unknown length has shown it by the second epoch.
+        epochs, batches = params.get("epochs"), params.get("steps") or self._batches_seen
+        self._last_batch = batches - 1 if epoch + 1 == epochs else None
+        if batches and epochs and not self._is_planned:
+            self._is_planned = True
+            fit = Fit(self._first_epoch, epoch, int(epochs), int(batches), self._callbacks)
+            self._collector.plan(fit)
+
+    def begin_fit_batch(self, batch: int) -> None:
+        if batch == self._last_batch:  # So that the frame at the end shows its update.
+            self._collector.keep_next_update()
+        self.begin_batch()
+
+    def halt_fit(self, batch: int) -> None:
+        self._batches_seen = batch + 1
+        if self._collector.halts.is_set:
+            try:
+                self._collector.halts.check()
+            except StopTraining:
+                self._stopped = True
+                self.keep_stopped()
+
+    def keep_stopped(self) -> None:
+        if self._stopped:
+            self._collector.subject.model.stop_training = True
 
     def begin_batch(self) -> None:
         self.end_batch()
@@ -106,6 +146,9 @@ class FitHooks:
                         feed.after_blind_call(before)
                     if logs and LOSS in logs:
                         self._log_loss(feed, logs[LOSS])
+            if logs and (is_finite := _is_finite(logs.get(LOSS))) != self._loss_was_finite:
+                self._loss_was_finite = is_finite
+                self._collector.hurry()
         finally:
             self._collector.leave()
 
@@ -178,6 +221,8 @@ class FitHooks:
                 feed.log(SeriesKey(LOSS), float(loss), "reported")
         finally:
             self.end_batch()
+        if not call.failed:
+            self._collector.halt_custom_loop()
 
     def _fitting(self, call: Call) -> Steps:
         model = self._collector.subject.model
@@ -190,12 +235,11 @@ class FitHooks:
         theirs = bound.arguments.get("callbacks")
         first, last = relay_pair(model, self)
         shared = theirs if is_a(theirs, "CallbackList") else None
+        listed = [] if theirs is None else theirs if isinstance(theirs, (list, tuple)) else [theirs]
+        self._callbacks = list(listed if shared is None else shared.callbacks)
         if shared is not None:
             shared.callbacks[:] = [first, *shared.callbacks, last]
         else:
-            listed = (
-                [] if theirs is None else theirs if isinstance(theirs, (list, tuple)) else [theirs]
-            )
             bound.arguments["callbacks"] = [first, *listed, last]
             call.args, call.kwargs = bound.args, bound.kwargs
         try:
@@ -223,3 +267,11 @@ def _mean(values: Any) -> Any:
     import tensorflow as tf
 
     return tf.reduce_mean(values)
+
+
+def _is_finite(loss: Any) -> bool:
+    """A loss on an accelerator is not waited for. The next drain finds it."""
+    if isinstance(loss, (float, np.floating)):
+        return math.isfinite(loss)
+    at_hand = "CPU" in str(getattr(loss, "device", "")) and hasattr(loss, "_numpy")
+    return not at_hand or bool(np.isfinite(loss._numpy()).all())

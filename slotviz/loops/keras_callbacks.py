@@ -21,15 +21,17 @@ class Relay:
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         if self.hooks and self.opens:
-            self.hooks.begin_epoch(epoch)
+            self.hooks.begin_epoch(epoch, getattr(self, "params", None) or {})
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         if self.hooks and self.opens:
-            self.hooks.begin_batch()
+            self.hooks.begin_fit_batch(batch)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if self.hooks and self.closes:
             self.hooks.end_batch(logs)
+        if self.hooks and self.opens:  # After the user's callbacks, which might undo a stop.
+            self.hooks.halt_fit(batch)
 
     def on_test_batch_end(self, batch: int, logs: Any = None) -> None:
         self.on_test_begin()
@@ -41,6 +43,8 @@ class Relay:
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if self.hooks and self.closes:
             self.hooks.end_batch()
+        if self.hooks and self.opens:
+            self.hooks.keep_stopped()
 
     # Keras 2 asks these, also of a callback that was built on Keras 3.
     def _implements_train_batch_hooks(self) -> bool:

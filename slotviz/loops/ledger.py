@@ -6,11 +6,21 @@ from itertools import pairwise
 import numpy as np
 
 from slotviz.history.history import History
-from slotviz.history.series import LEARNING_RATE, LOSS, SeriesKey, Source
+from slotviz.history.series import (
+    BATCHES,
+    LEARNING_RATE,
+    LOSS,
+    LOSS_SCALE,
+    SKIPPED,
+    SeriesKey,
+    Source,
+)
 from slotviz.loops.journal import Channel, Column, overlay
 from slotviz.optimizers.models import OPTIMIZER_LAYER
 from slotviz.state.layout import Array
 from slotviz.state.paths import join
+
+SCALE_NAMES = ("dynamic_scale", "current_loss_scale")
 
 
 def rate_key(line: str) -> SeriesKey:
@@ -31,11 +41,13 @@ class Ledger:
         self._counter: int | None = None
         self._counter_moves = False
         self._loss_sum, self._loss_count = 0.0, 0
+        self._batches = 0
+        self._skips = 0  # Since the latest update.
         self.latest_update: int | None = None  # Its position.
 
     def restart(self, counter: int | None, reason: str) -> None:
         self._history.start_segment(counter or 0, reason)
-        self._counter, self._counter_moves = counter, False
+        self._counter, self._counter_moves, self._skips = counter, False, 0
         self._loss_sum, self._loss_count = 0.0, 0
 
     def see_counter(self, counter: int | None) -> None:
@@ -84,7 +96,34 @@ class Ledger:
         for key, source, column in self._series(columns, applied):
             kept = applied & column.present
             self._history.extend(key, positions[kept], column.values[kept], source)
+        self._add_batches(columns, applied, positions)
         return np.maximum.accumulate(np.maximum(positions, before))
+
+    def add_skips(self, skipped: Array, scales: Array, positions: Array) -> None:
+        """Takes batches under loss scaling, with the position of each that was applied and -1 for
+        the rest. A streak stands at the update that ends it, or that it is still holding up."""
+        ends = np.flatnonzero(positions >= 0)
+        counts = np.cumsum(skipped) + self._skips
+        places, streaks = positions[ends], np.diff(counts[ends], prepend=0)
+        self._skips = int(counts[-1] - (counts[ends[-1]] if len(ends) else 0))
+        if self._skips:
+            places, streaks = (
+                np.append(places, self._history.position),
+                np.append(streaks, self._skips),
+            )
+            ends = np.append(ends, len(scales) - 1)
+        self._history.extend(SeriesKey(SKIPPED), places, streaks, "applied")
+        self._history.extend(SeriesKey(LOSS_SCALE), places, scales[ends], "applied")
+
+    def _add_batches(self, columns: Mapping[Channel, Column], applied: Array, at: Array) -> None:
+        fed = columns.get(Channel("fed"))
+        if fed:
+            counts = self._batches + np.arange(1, len(applied) + 1)
+            self._history.extend(SeriesKey(BATCHES), at[applied], counts[applied], "applied")
+        self._batches += len(applied)
+        for channel, scale in columns.items():
+            if channel.kind == "state" and channel.name in SCALE_NAMES and scale.present.all():
+                self.add_skips(~(applied | (fed.present if fed else False)), scale.values, at)
 
     def amend_taps(self, position: int, columns: Mapping[Channel, Column]) -> None:
         """Takes one batch that has been booked, for the taps that came after its update."""

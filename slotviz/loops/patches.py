@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, TypeVar
 
+from slotviz.errors import StopTraining
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -36,7 +38,11 @@ class Call:
 
     def __exit__(self, *_: object) -> None:
         while self._running:
-            self._advance(*self._running.pop())
+            try:
+                self._advance(*self._running.pop())
+            except BaseException:  # A stop or an interrupt: the other listeners must still finish.
+                self.__exit__()
+                raise
 
     @unconverted
     def succeed(self, result: Any) -> None:
@@ -51,6 +57,8 @@ class Call:
     def _advance(hook: "Hook", steps: "Steps") -> None:
         try:
             next(steps, None)
+        except StopTraining:
+            raise
         except Exception as error:
             hook.on_error(error)
 

@@ -31,6 +31,12 @@ class Poller:
         self._readers: dict[Node, tuple[Hashable, RateReader | None]] = {}
         self._backlogs: dict[str, _Backlog] = {}
 
+    @property
+    def _scale(self) -> Any:
+        """Keras 3's loss scale. Its counter stands still at a skip, which Keras 2's does not."""
+        counts_all = all(node.adapter.batches_per_update == 1 for node in self._nodes)
+        return self._root.adapter.state.get("dynamic_scale") if counts_all else None
+
     def counters(self) -> Counters:
         nodes = (node for node in self._nodes if node.adapter.counter is not None)
         return {node: int(self._subject.scalar(node.adapter.counter)) for node in nodes}
@@ -41,9 +47,12 @@ class Poller:
         first, last = _updates(before), _updates(after)
         self._ledger.see_counter(first)
         updates = 1 if last is None else last - (first or 0)
-        if updates <= 0:
+        positions = self._ledger.advance(updates, last).tolist() if updates > 0 else []
+        if self._scale is not None and len(positions) <= 1:
+            scale, place = self._subject.scalar(self._scale), np.array(positions or [-1])
+            self._ledger.add_skips(place < 0, np.array([scale]), place)
+        if not positions:
             return
-        positions = self._ledger.advance(updates, last).tolist()
         for node in self._rate_nodes(before, after):
             start, batches = before.get(node, 0), node.adapter.batches_per_update
             stop = after[node] if after.get(node, start) > start else start + updates

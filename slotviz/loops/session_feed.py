@@ -1,7 +1,7 @@
 """Following an optimizer through a graph-mode session, by adding fetches and never ops."""
 
 import weakref
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -102,6 +102,9 @@ class SessionFeed:
     def log(self, key: SeriesKey, value: float, source: Source) -> None:
         self._collector.log_at(self._ledger.latest_update, key, value, source)
 
+    def at_next_update(self, note: Callable[[int], None]) -> None:
+        note(self._history.position)
+
     def _plan(self, ops: set[Any]) -> Plan:
         weights = [entry.variable for entry in self._subject.model_variables()]
         return plan(ops, self._root, weights, self._prepared)
@@ -144,6 +147,7 @@ class SessionFeed:
                     values.update(zip(extras.fetches, fetched, strict=True))
                 values.update(extras.constants)
                 self._book(extras, values)
+        self._ended(call, extras)
 
     def _keras_calling(self, call: Call) -> Steps:
         function, model = call.target, self._subject.model
@@ -176,6 +180,13 @@ class SessionFeed:
                 if function is getattr(model, "train_function", None):
                     values[SeriesKey(LOSS), "applied"] = call.result[0]
                 self._book(extras, values)
+        self._ended(call, extras)
+
+    def _ended(self, call: Call, extras: _Extras) -> None:
+        if extras.plan.rates and not call.failed:
+            self._collector.halt_custom_loop()
+        elif self._collector.rates and not call.failed:
+            self._collector.rates.touched()
 
     @contextmanager
     def _around(self, extras: _Extras) -> Iterator[dict[tuple[SeriesKey, Source], Any]]:

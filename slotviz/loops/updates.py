@@ -18,6 +18,7 @@ from slotviz.optimizers.tree import Node, read_counter, tree_of
 class Watcher(Protocol):
     def enter(self) -> None: ...
     def leave(self) -> None: ...
+    def halt_custom_loop(self) -> None: ...
     def structure_changed(self) -> None: ...
     def report(self, error: Exception) -> None: ...
 
@@ -139,6 +140,8 @@ class UpdateHooks:
                 self._graph, self._waiting = None, {}
             for watcher in watchers:
                 watcher.leave()
+        for watcher in () if call.failed else watchers:
+            watcher.halt_custom_loop()
 
     def _stepping(self, call: Call) -> Steps:
         if self.executing and id(call.target) not in self._updating_now:

@@ -3,7 +3,7 @@
 import base64
 import time
 import uuid
-from typing import Any
+from typing import Any, Literal
 
 from IPython.display import display, update_display
 
@@ -11,7 +11,7 @@ from slotviz.notebook import protocol, replies
 from slotviz.notebook.channel import channel_of
 from slotviz.notebook.service import Service
 from slotviz.notebook.widget import ViewWidget
-from slotviz.plots.origin import Origin
+from slotviz.plots.origin import Origin, Training
 from slotviz.plots.still import still
 
 _WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
@@ -29,7 +29,7 @@ class Link:
         self._widget: ViewWidget | None = None
         self._text = ""
         self._seen_as_widget = False
-        self._pushed_status = ""
+        self._pushed_status: object = None
         self._published: object = None
         self._next_state = self._next_copy = 0.0
         self._next_output = time.monotonic() + _OUTPUT_INTERVAL
@@ -45,6 +45,12 @@ class Link:
         output = self._output()
         self._seen_as_widget = False
         display(output, raw=True, display_id=self._display_id)
+        self._note_view("sent")
+
+    def _note_view(self, progress: Literal["sent", "answers"]) -> None:
+        """A pause must know whether anyone can end it."""
+        if isinstance(self._origin, Training) and self._origin.halts.view != "answers":
+            self._origin.halts.view = progress if self._channel.works else "deaf"
 
     def publish(self) -> None:
         """Stores the current state in the run's outputs, which is what a saved notebook keeps."""
@@ -70,6 +76,8 @@ class Link:
             history.position,
             len(history.notices),
             len(history.markers),
+            history.findings,
+            history.controls,
         )
 
     def _output(self) -> dict[str, Any]:
@@ -106,23 +114,30 @@ class Link:
             return
         if content.get("kind") == "hello":
             self._seen_as_widget |= content.get("host") == "widget"
+            self._note_view("answers")
             self._push_state()
         else:
             self._service.answer(content, self._send)
+            if content.get("kind") == "control":
+                self._push_state()
 
     def _send(self, message: dict[str, Any]) -> None:
         if self._widget is not None:
             body, buffer = protocol.encode(message)
             self._widget.send(body, [buffer] if buffer else None)
 
+    def _status(self) -> object:
+        """A change in this is pushed at once."""
+        return self._history.status, self._history.controls
+
     def _push_state(self) -> None:
-        self._pushed_status = self._history.status
+        self._pushed_status = self._status()
         self._send({"type": "state", "state": replies.state(self._history)})
 
     def _progress(self) -> None:
         self._channel.pump()
         now, training = time.monotonic(), self._history.status == "training"
-        if now < self._next_state and self._pushed_status == self._history.status:
+        if now < self._next_state and self._pushed_status == self._status():
             return
         self._next_state = now + _STATE_INTERVAL
         self._push_state()

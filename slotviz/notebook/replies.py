@@ -1,27 +1,32 @@
 """What a view is told about a history. The shapes are declared in `src/protocol.ts`."""
 
-from dataclasses import replace
 from typing import Any
 
 from slotviz.analysis.findings import findings_of
 from slotviz.history.history import History
+from slotviz.history.series import BATCHES, SeriesKey
 from slotviz.plots import data
+from slotviz.state.catalog import DERIVED
 from slotviz.state.findings import Finding
 from slotviz.state.summary import STATS
 
 Reply = dict[str, Any]
-_MOST_FINDINGS = 100
+_MOST_FINDINGS, _MOST_BADGES = 100, 24
 # A saved copy's share of cells and of columns, over all tensors: about a megabyte in all.
 _SAVED_CELLS, _SAVED_COLUMNS, _MANY_TENSORS = 60_000, 4_000, 600
 
 
 def state(history: History) -> Reply:
+    findings = findings_of(history)[:_MOST_FINDINGS]
+    batches = history.points(SeriesKey(BATCHES), history.position - 1)["value"]
     return {
         "kind": history.kind,
         "name": history.name,
         "hasStep": history.has_step,
         "verdict": history.verdict,
-        "findings": [_finding(each) for each in findings_of(history)[:_MOST_FINDINGS]],
+        "findings": [_finding(each, findings) for each in findings],
+        "controls": history.controls,
+        "batches": float(batches[0]) if len(batches) else None,
         "markers": history.markers[-_MOST_FINDINGS:],
         "title": history.catalog.title,
         "position": history.position,
@@ -42,9 +47,18 @@ def state(history: History) -> Reply:
     }
 
 
-def _finding(finding: Finding) -> Finding:
+def _finding(finding: Finding, listed: list[Finding]) -> Reply:
     """State is pushed several times a second, and a finding may name thousands of variables."""
-    return replace(finding, variables=finding.variables[:1], cause=None)
+    return {
+        "kind": finding.kind,
+        "severity": finding.severity,
+        "step": finding.step,
+        "variables": finding.variables[:_MOST_BADGES],
+        "message": finding.message,
+        "advice": finding.advice,
+        "cause": listed.index(finding.cause) if finding.cause in listed else None,
+        "evidence": finding._evidence,
+    }
 
 
 def catalog(history: History) -> Reply:
@@ -58,6 +72,7 @@ def catalog(history: History) -> Reply:
             "note": variable.note,
             "status": variable.status,
             "quantities": [quantity.name for quantity in variable.quantities],
+            "derived": [quantity.name for quantity in variable.derived],
         }
         for variable in history.catalog.variables
     ]
@@ -88,6 +103,8 @@ def _panel(history: History, path: str, panel: data.Panel, cells: int | None) ->
         "meaning": quantity.meaning.text,
         "formula": quantity.meaning.formula,
         "signed": panel.signed,
+        "sampled": quantity.sampled,
+        "position": panel.position,
         "layout": {
             "kind": layout.kind,
             "shape": layout.shape,
@@ -111,12 +128,15 @@ def _panel(history: History, path: str, panel: data.Panel, cells: int | None) ->
 def saved_copy(history: History) -> Reply:
     """The latest frame and the whole run in outline: enough for a view with no kernel."""
     frame = history.frames.all[-1] if history.frames.all else None
-    keys = list(history.catalog.quantities)
+    keys = history.catalog.stored
     many = len(keys) > _MANY_TENSORS
     inspections = (
         [data.inspect_frame(frame, path) for path in history.catalog.by_path] if frame else []
     )
-    cells = _largest_share([tile.low.size for tile in frame.tiles] if frame else [], _SAVED_CELLS)
+    cells = _largest_share(
+        [frame.tiles[row].low.size for row in frame.catalog.stored_rows] if frame else [],
+        _SAVED_CELLS,
+    )
     columns = min(60, max(8, _SAVED_COLUMNS // max(1, len(keys))))
     return {
         "state": state(history),
@@ -126,7 +146,7 @@ def saved_copy(history: History) -> Reply:
         "overviews": [
             data.overview(history, quantity, stat, columns=40)
             for quantity in history.catalog.quantity_names
-            for stat in (("rms",) if many else STATS)
+            for stat in (("rms",) if many or quantity.startswith(DERIVED) else STATS)
         ],
         "distributions": [
             data.distribution(history, key, columns) for key in ([] if many else keys)

@@ -7,7 +7,7 @@ from typing import Any
 from slotviz.errors import SlotvizError
 from slotviz.notebook import replies
 from slotviz.plots import data
-from slotviz.plots.origin import Origin
+from slotviz.plots.origin import Origin, Training
 from slotviz.state.layout import Window
 
 # What a view's periodic refreshes of one plot may take, as a share of the budget.
@@ -56,16 +56,32 @@ class Service:
                 return data.timeline(history, request.get("span"), request.get("variable"), points)
             case "inspection":
                 return replies.inspection(history, self._inspect(request))
+            case "control":
+                self._control(request)
+                return None
         raise SlotvizError(f"This slotviz has no answer to {request['kind']!r}. Reload the page.")
 
+    def _control(self, request: Mapping[str, Any]) -> None:
+        if not isinstance(self._origin, Training):
+            raise SlotvizError("Only a run in this kernel can be paused or stopped.")
+        halts, action = self._origin.halts, request["action"]
+        if action == "break":
+            halts.add(request["condition"], "pause")
+        elif action == "unbreak":
+            halts.remove(request["number"])
+        else:
+            halts.order(action)
+
     def _inspect(self, request: Mapping[str, Any]) -> data.Inspection:
-        path = request["variable"]
+        path, derived = request["variable"], request.get("derived")
         if request.get("live"):
             windows = {name: Window(*map(int, box)) for name, box in request.get("windows", ())}
-            if found := self._origin.inspect(path, windows):
+            if found := self._origin.inspect(path, windows, derived):
                 return found
         frames, position = self._history.frames.all[:], request.get("position")
         if not frames:
             return data.Inspection(path, self._history.position, False, [])
         wanted = frames[-1].position if position is None else position
-        return data.inspect_frame(min(frames, key=lambda f: abs(f.position - wanted)), path)
+        return data.inspect_frame(
+            min(frames, key=lambda f: abs(f.position - wanted)), path, derived
+        )

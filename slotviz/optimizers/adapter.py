@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from slotviz.optimizers.attributes import Route
+from slotviz.optimizers.described import described
 from slotviz.optimizers.tensors import is_framework_class, is_variable
 from slotviz.state.catalog import Meaning
 from slotviz.state.layout import Array
 
-UNDESCRIBED = Meaning("A slot of a custom optimizer; its update rule says what it holds.")
+UNDESCRIBED = Meaning("A slot of a custom optimizer. Say what it holds with slotviz.describe.")
 _NOT_HYPERPARAMETERS = {"name", "built", "jit_compile", "is_legacy_optimizer", "use_locking"}
 
 
@@ -151,6 +152,8 @@ class Adapter:
         return any(name in vars(kind) for kind in kinds for name in methods)
 
     def meaning(self, slot_name: str) -> Meaning:
+        if meaning := described(type(self.optimizer), slot_name, self.update_rule):
+            return meaning
         for class_name in self.builtin_names():
             if meaning := self.meanings.get(class_name, {}).get(slot_name):
                 if self.overrides(self.update_rule):

@@ -94,6 +94,10 @@ class SessionSubject(Subject):
         values = self.session.run([raw(variable) for variable in variables]) if variables else []
         return [np.asarray(value) for value in values]
 
+    def write(self, variable: Any, values: Array) -> None:
+        initializer = raw(variable).initializer  # An assignment that is in the graph already.
+        self.session.run(initializer, {initializer.inputs[1]: values})
+
     def scalar(self, value: Any) -> float:
         return (self.copies([value])[0] if is_variable(value) else np.asarray(value)).item()
 

@@ -162,12 +162,21 @@ class Subject:
         self._wake()
         return [np.array(tensors.to_array(variable)) for variable in variables]
 
+    def write(self, variable: Any, values: Array) -> None:
+        self._wake()
+        variable.assign(values)
+
     def scalar(self, value: Any) -> float:
         """A number, tensor or variable as a number, cheaply enough to do at every step."""
         if is_variable(value) and not getattr(self.model, "_jax_state_synced", True):
             lent = zip(self.model.optimizer.variables, self._jax_optimizer_state(), strict=False)
             value = next((array for variable, array in lent if variable is value), value)
         return tensors.to_array(value).item()
+
+    def number(self, variable: Any) -> float | None:
+        """None for a variable that has no value yet, or more than one."""
+        known = not shape_of(variable) and identity(variable) in self.readable([variable])
+        return self.scalar(variable) if known else None
 
     def _jax_optimizer_state(self) -> Sequence[Any]:
         return (getattr(self.model, "_jax_state", None) or {}).get("optimizer_variables") or ()

@@ -9,7 +9,18 @@ import numpy as np
 from slotviz.analysis.rate_changes import change_indices
 from slotviz.history.frames import Frame
 from slotviz.history.history import History
-from slotviz.history.series import LEARNING_RATE, LOSS, SOURCES, STEP_SIZE, Source, decimate
+from slotviz.history.rates import USER_CODE, LostChange, Plan, RateCause, authors
+from slotviz.history.series import (
+    BATCHES,
+    LEARNING_RATE,
+    LOSS,
+    LOSS_SCALE,
+    SKIPPED,
+    SOURCES,
+    STEP_SIZE,
+    Source,
+    decimate,
+)
 from slotviz.state.catalog import WEIGHT, Key, Quantity
 from slotviz.state.layout import Array
 from slotviz.state.summary import MAX, MEAN, MIN, NONFINITE, SAMPLE_SIZE, STATS, Summary
@@ -26,6 +37,7 @@ class Panel:
     quantity: Quantity
     summary: Summary
     tile: Tile
+    position: int | None = None  # If it is from a frame earlier than the rest.
 
     @property
     def signed(self) -> bool:
@@ -40,10 +52,12 @@ class Inspection:
     panels: list[Panel]
 
 
-def inspect_frame(frame: Frame, path: str) -> Inspection:
+def inspect_frame(frame: Frame, path: str, derived: str | None = None) -> Inspection:
+    """The weight and its slots, and the derived quantity of that name if the frame has it."""
     variable = frame.catalog.by_path.get(path)
+    quantities = (*variable.quantities, *variable.derived_called(derived)) if variable else ()
     panels = []
-    for quantity in variable.quantities if variable else ():
+    for quantity in quantities:
         summary = frame.summary((path, quantity.name))
         panels.append(Panel(quantity, summary, summary.tile))
     return Inspection(path, frame.position, False, panels)
@@ -51,7 +65,7 @@ def inspect_frame(frame: Frame, path: str) -> Inspection:
 
 def default_quantity(history: History) -> str:
     """The slot that most variables have; of equals the last, which is the second moment."""
-    names = [name for _, name in history.catalog.quantities if name not in (WEIGHT, "value")]
+    names = [name for _, name in history.catalog.stored if name not in (WEIGHT, "value")]
     if history.kind == "diff":
         return max(names, key=len)  # The difference, if any two tensors have one shape.
     fallback = next(iter(history.catalog.quantity_names), WEIGHT)
@@ -75,6 +89,7 @@ class Overview:
     pooled: bool
     sparks: Array
     unhealthy: Array
+    sampled: bool
 
 
 def overview(
@@ -120,6 +135,7 @@ def overview(
         len(row_starts) < len(paths) or len(column_starts) < len(positions),
         _sparks(values, rank),
         bad[:, -1] if len(positions) else np.zeros(len(paths), bool),
+        any(history.catalog.quantities[path, quantity].sampled for path in paths),
     )
 
 
@@ -189,6 +205,7 @@ class Changes:
     before: Array
     after: Array
     total: int
+    authors: list[str]
 
 
 @dataclass(frozen=True)
@@ -215,6 +232,9 @@ class Timeline:
     epoch_positions: Array
     epoch_numbers: Array
     frames: Array
+    causes: list[RateCause]
+    lost: list[LostChange]
+    plan: Plan | None
 
 
 def timeline(
@@ -246,7 +266,7 @@ def timeline(
                 buffer.pooled or len(shown) < len(inside),
                 shown["position"],
                 shown["value"],
-                _changes(inside) if is_rate else None,
+                _changes(history, name, inside) if is_rate else None,
             )
         )
     epochs = np.array([e for e in history.epochs[:] if first <= e[0] <= last], np.int64).reshape(
@@ -255,8 +275,9 @@ def timeline(
     thinned, epochs = len(epochs) > _MOST_EPOCHS, epochs[_starts(len(epochs), _MOST_EPOCHS)]
     frames = np.array([frame.position for frame in history.frames.all], np.int64)
     start, omitted = history.segments[0].start, len(named) - len(lines)
+    story = history.rate_causes[-_MOST_CHANGES:], history.lost_changes, history.plan
     return Timeline(
-        start, history.position, lines, omitted, thinned, epochs[:, 0], epochs[:, 1], frames
+        start, history.position, lines, omitted, thinned, epochs[:, 0], epochs[:, 1], frames, *story
     )
 
 
@@ -265,15 +286,19 @@ def _row_of(name: str) -> str:
 
 
 def _row_order(name: str) -> int:
-    order = {LEARNING_RATE: 0, LOSS: 1, STEP_SIZE: 3, "optimizer": 4}
-    return order.get(_row_of(name), 2)
+    order = [LEARNING_RATE, LOSS_SCALE, SKIPPED, BATCHES, LOSS, "", STEP_SIZE, "optimizer"]
+    return order.index(_row_of(name) if _row_of(name) in order else "")
 
 
-def _changes(points: Array) -> Changes:
+def _changes(history: History, name: str, points: Array) -> Changes:
     values = points["value"]
     indices = change_indices(values)
     total = len(indices)
     if total > _MOST_CHANGES:
         sizes = np.nan_to_num(np.abs(values[indices] - values[indices - 1]), nan=np.inf)
         indices = np.sort(indices[np.argsort(sizes)[-_MOST_CHANGES:]])
-    return Changes(points["position"][indices], values[indices - 1], values[indices], total)
+    earlier, later = points["position"][indices - 1], points["position"][indices]
+    by = authors(history.rate_causes, name.removesuffix(" (optimizer)"), earlier, later)
+    if len(points) and SOURCES[points["source"][0]] in ("tap", "logged"):
+        by = [USER_CODE] * len(by)
+    return Changes(later, values[indices - 1], values[indices], total, by)

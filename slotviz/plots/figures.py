@@ -7,6 +7,7 @@ import numpy as np
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
+from slotviz.analysis.findings import findings_of
 from slotviz.history.history import History
 from slotviz.plots.data import Inspection, Line, Overview, Panel, Timeline
 from slotviz.plots.style import (
@@ -19,6 +20,7 @@ from slotviz.plots.style import (
     round_ticks,
     step_ticks,
 )
+from slotviz.state.catalog import DERIVED
 from slotviz.state.layout import Array, Layout
 from slotviz.state.summary import NONFINITE, SAMPLE_SIZE, ZEROS
 
@@ -99,6 +101,7 @@ def overview(history: History, data: Overview) -> go.Figure:
         autorange="reversed",
     )
     what = f"{data.stat} of {data.quantity}" + (", pooled by extremes" if data.pooled else "")
+    what += ", sampled" if data.sampled else ""
     return _styled(
         figure, _title(history, what, history.position), width=860, height=220 + 16 * len(names)
     )
@@ -118,8 +121,30 @@ def timeline(history: History, data: Timeline) -> go.Figure:
         pooled = ", pooled" if any(line.pooled for line in lines) else ""
         title = f"{plain(ROW_TITLES.get(row, row))}<br><sub>{sources}{pooled}</sub>"
         figure.update_yaxes(title_text=title, title_font_size=12, row=number, col=1)
+    if rows[0] == "learning_rate":
+        extras += [(trace, 1) for trace in _story(data)]
     for trace, number in extras:
         figure.add_trace(trace, number, 1)
+    for finding in findings_of(history):
+        evidence = finding._evidence
+        if (
+            evidence
+            and finding.severity != "info"
+            and not finding.cause
+            and evidence.position <= data.end
+        ):
+            colour = THEME["severities"][finding.severity]
+            figure.add_vline(evidence.position, line={"color": colour, "width": 1})
+            figure.add_annotation(
+                x=evidence.position,
+                y=0,
+                yref="paper",
+                xanchor="left",
+                yanchor="bottom",
+                text=finding.kind,
+                font_color=colour,
+                showarrow=False,
+            )
     for segment in history.segments[1:]:
         figure.add_vline(
             segment.start - 0.5, line={"color": LIGHT["muted"], "dash": "dash", "width": 1}
@@ -150,13 +175,54 @@ def _line(history: History, line: Line, colour: str, legend: bool) -> go.Scatter
     )
 
 
+def _story(data: Timeline) -> list[go.Scatter]:
+    """Changes that had no effect, and the plan. One that would dwarf the run starts hidden."""
+    traces = []
+    if data.lost:
+        text = [plain(f"{c.by} set {c.value:.6g}, with no effect: {c.why}") for c in data.lost]
+        marker = {"symbol": "circle-open", "color": THEME["severities"]["warning"], "size": 10}
+        x, y = [c.position for c in data.lost], [c.value for c in data.lost]
+        traces.append(
+            go.Scatter(
+                x=x,
+                y=y,
+                text=text,
+                marker=marker,
+                name="no effect",
+                mode="markers",
+                hoverinfo="text",
+            )
+        )
+    if data.plan and (ahead := data.plan.positions >= data.end).any():
+        style = {"color": LIGHT["muted"], "dash": "dash", "width": 1}
+        x, y = data.plan.positions[ahead].tolist(), data.plan.values[ahead].tolist()
+        traces.append(
+            go.Scatter(
+                x=x,
+                y=y,
+                line=style,
+                name="planned",
+                mode="lines",
+                visible="legendonly" if x[-1] > 10 * max(1, data.end) and data.lines else True,
+            )
+        )
+    return traces
+
+
 def _line_marks(history: History, line: Line, colour: str) -> list[go.Scatter]:
     traces = []
     if (changes := line.changes) and len(changes.positions):
         moves = zip(
-            history.locate(changes.positions)[0], changes.before, changes.after, strict=True
+            history.locate(changes.positions)[0],
+            changes.before,
+            changes.after,
+            changes.authors,
+            strict=True,
         )
-        text = [f"step {step:,}: {before:.6g} → {after:.6g}" for step, before, after in moves]
+        text = [
+            f"step {step:,}: {before:.6g} → {after:.6g}" + (f" ({plain(by)})" if by else "")
+            for step, before, after, by in moves
+        ]
         marker = {"symbol": "diamond", "color": colour, "size": 8}
         traces.append(
             go.Scatter(
@@ -238,7 +304,11 @@ def _element_axis(layout: Layout, side: int, name: str) -> dict[str, Any]:
 
 def _pooling_note(panel: Panel) -> str:
     height, width = panel.tile.cell
-    return f"<br><sub>extremes of {height} × {width} elements</sub>" if panel.tile.pooled else ""
+    how = "sampled from" if panel.quantity.sampled else "extremes of"
+    notes = [f"{how} {height} × {width} elements"] * panel.tile.pooled
+    if panel.quantity.name.startswith(DERIVED):
+        notes.insert(0, plain(panel.quantity.meaning.formula))
+    return f"<br><sub>{' · '.join(notes)}</sub>" if notes else ""
 
 
 def _title(history: History, what: str, position: int) -> str:

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -29,7 +30,9 @@ class Origin(Protocol):
     def guarded(self) -> AbstractContextManager[object]:
         """Around work that no user is waiting for, and that must not raise."""
 
-    def inspect(self, path: str, windows: Mapping[str, Window]) -> Inspection | None:
+    def inspect(
+        self, path: str, windows: Mapping[str, Window], derived: str | None = None
+    ) -> Inspection | None:
         """A variable as it is now, at any zoom. None if a frame has to do."""
 
 
@@ -37,7 +40,7 @@ class Training:
     def __init__(self, collector: Collector) -> None:
         self._collector = collector
         self.history, self.on_progress = collector.history, collector.on_progress
-        self.budget = collector.pacer.budget
+        self.budget, self.halts = collector.pacer.budget, collector.halts
 
     def schedule(self, job: Callable[[], None], reads_values: bool) -> None:
         if reads_values:
@@ -49,20 +52,34 @@ class Training:
     def guarded(self) -> AbstractContextManager[object]:
         return self._collector.working()
 
-    def inspect(self, path: str, windows: Mapping[str, Window]) -> Inspection | None:
+    def inspect(
+        self, path: str, windows: Mapping[str, Window], derived: str | None = None
+    ) -> Inspection | None:
         collector = self._collector
         # A LookupError means that JAX is evaluating or predicting with the variables.
         with collector.working(), contextlib.suppress(LookupError):
             if collector.catch_up():
                 inventory = collector.inventory()
-                quantities = inventory.catalog.by_path[path].quantities
+                variable = self.history.catalog.by_path[path]
                 tensors = collector.subject.read(
-                    [inventory.variables[path, q.name] for q in quantities]
+                    [inventory.variables[path, q.name] for q in variable.quantities]
                 )
-                return Inspection(
-                    path, self.history.position, True, _panels(quantities, tensors, windows)
-                )
+                panels = _panels(variable.quantities, tensors, windows)
+                for quantity in variable.derived_called(derived):
+                    panels += self._derived(path, quantity, windows)
+                return Inspection(path, self.history.position, True, panels)
         return None
+
+    def _derived(self, path: str, quantity: Quantity, windows: Mapping[str, Window]) -> list[Panel]:
+        """What takes two states comes from the latest frame that has it."""
+        tensor = self._collector.looker.at_full_resolution(path, quantity.name)
+        if tensor is not None:
+            return _panels([replace(quantity, sampled=False)], [tensor], windows)
+        key = path, quantity.name
+        for frame in self.history.frames_with(key)[-1:]:
+            summary = frame.summary(key)
+            return [Panel(frame.catalog.quantities[key], summary, summary.tile, frame.position)]
+        return []
 
 
 class Still:
@@ -86,7 +103,9 @@ class Still:
     def guarded(self) -> AbstractContextManager[object]:
         return contextlib.nullcontext()
 
-    def inspect(self, path: str, windows: Mapping[str, Window]) -> Inspection | None:
+    def inspect(
+        self, path: str, windows: Mapping[str, Window], derived: str | None = None
+    ) -> Inspection | None:
         if path not in self.history.catalog.by_path:
             return None
         quantities = self.history.catalog.by_path[path].quantities

@@ -29,7 +29,7 @@ _MEMORY = 256_000_000
 _UNKNOWN = Meaning("The file does not say what this slot holds.")
 
 
-def of_snapshot(contents: Contents, findings: Sequence[Finding]) -> Still:
+def catalog_of(contents: Contents) -> tuple[Catalog, dict[Key, Stored]]:
     variables = []
     tensors: dict[Key, Stored] = {}
     for entry in contents.entries:
@@ -58,9 +58,12 @@ def of_snapshot(contents: Contents, findings: Sequence[Finding]) -> Still:
                 )
             )
             tensors[join(layer, name), VALUE] = each
-    history = _history(
-        contents.name, contents, Catalog(tuple(variables), contents.optimizer or ""), findings
-    )
+    return Catalog(tuple(variables), contents.optimizer or ""), tensors
+
+
+def of_snapshot(contents: Contents, findings: Sequence[Finding]) -> Still:
+    catalog, tensors = catalog_of(contents)
+    history = _history(contents.name, contents, catalog, findings)
     history.kind = "snapshot"
     settings = contents.config | {"learning_rate": contents.learning_rate}
     if not settings.get("use_ema"):

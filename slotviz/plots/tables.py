@@ -7,6 +7,7 @@ import numpy as np
 from slotviz.history.history import History
 from slotviz.history.series import SOURCES
 from slotviz.plots.data import Inspection, Panel
+from slotviz.state.catalog import DERIVED
 from slotviz.state.layout import Array
 from slotviz.state.summary import SAMPLE_SIZE, STATS
 from slotviz.state.tiles import NAN, NEGATIVE_INFINITY, POSITIVE_INFINITY
@@ -20,6 +21,9 @@ def stats(history: History, path: str, quantity: str) -> Table:
     rows = [frame.stats[frame.catalog.rows[path, quantity]] for frame in frames]
     table = dict(zip(STATS, np.array(rows).reshape(-1, len(STATS)).T, strict=True))
     counts = {name: table[name].astype(np.int64) for name in ("zeros", "nonfinite")}
+    if quantity.startswith(DERIVED):
+        sampled = [frame.catalog.quantities[path, quantity].sampled for frame in frames]
+        counts["sampled"] = np.array(sampled, bool)
     return {"step": steps, "segment": segments, **table, **counts}
 
 
@@ -34,16 +38,18 @@ def timeline(history: History) -> Table:
 
 
 def overview(history: History, quantity: str | None) -> Table:
-    keys = [key for key in history.catalog.quantities if quantity in (None, key[1])]
+    catalog, is_derived = history.catalog, str(quantity).startswith(DERIVED)
+    keys = [key for key in catalog.quantities if key[1] == quantity] if quantity else catalog.stored
     parts = [[*key, *stats(history, *key).values()] for key in keys]
-    return _stack(("variable", "quantity", "step", "segment", *STATS), parts)
+    names = ("variable", "quantity", "step", "segment", *STATS, *["sampled"] * is_derived)
+    return _stack(names, parts)
 
 
 def heatmap(history: History, inspection: Inspection) -> Table:
     """A row per cell. It spans the elements from `index` to `last_index`."""
     step = history.step_at(inspection.position)
     parts = [[inspection.variable, p.quantity.name, step, *_cells(p)] for p in inspection.panels]
-    names = (
+    names: tuple[str, ...] = (
         "variable",
         "quantity",
         "step",
@@ -54,6 +60,8 @@ def heatmap(history: History, inspection: Inspection) -> Table:
         "max",
         "nonfinite",
     )
+    if any(panel.quantity.sampled for panel in inspection.panels):
+        names, parts = (*names, "sampled"), [[*part, True] for part in parts]
     return _stack(names, parts)
 
 

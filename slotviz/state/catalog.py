@@ -46,6 +46,9 @@ class Variable:
     status: str = ""  # In a comparison.
     derived: tuple[Quantity, ...] = ()
 
+    def derived_called(self, name: str | None) -> list[Quantity]:
+        return [quantity for quantity in self.derived if quantity.name == name]
+
 
 @dataclass(frozen=True)
 class OptimizerInfo:
@@ -73,6 +76,14 @@ class Catalog:
     def rows(self) -> dict[Key, int]:
         """Each tensor's row in a frame's tables."""
         return {key: row for row, key in enumerate(self.quantities)}
+
+    @cached_property
+    def stored(self) -> list[Key]:
+        return [(v.path, q.name) for v in self.variables for q in v.quantities]
+
+    @cached_property
+    def stored_rows(self) -> list[int]:
+        return [self.rows[key] for key in self.stored]
 
     @cached_property
     def quantity_names(self) -> list[str]:

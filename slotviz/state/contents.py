@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from slotviz.state.catalog import Meaning
+from slotviz.state.formula import Formula
 from slotviz.state.layout import Array, Axes
 from slotviz.state.paths import join
 
@@ -62,6 +63,7 @@ class Contents:
     optimizer: str | None = None
     config: dict[str, Any] = field(default_factory=dict)
     meanings: dict[str, Meaning] = field(default_factory=dict)
+    formula: Formula | None = None
     is_file: bool = True
     # False where a lack of slots says nothing: the format, or what was passed, has no optimizer.
     holds_optimizer: bool = False
@@ -78,7 +80,7 @@ class Contents:
         """Takes each optimizer's counter and rate. Several have no one step or rate among them."""
         if len(members) > 1:
             self.step = self.batches = self.learning_rate = self.optimizer = None
-            self.config = {}
+            self.config, self.formula = {}, None
             for name, numbers in members.items():
                 self.state |= {
                     join(name, what): t for what, t in counter_and_rate(*numbers).items()

@@ -105,6 +105,14 @@ def pool(
     return Tile(window, cell, low, high, flags)
 
 
+def row_bands(matrix: Tensor) -> Iterator[tuple[int, Array]]:
+    """A matrix in slices of whole rows, each with the number of its first row."""
+    height, width = matrix.shape
+    rows = max(1, 16 * BAND_ELEMENTS // max(1, width))
+    for top in range(0, height, rows):
+        yield top, np.asarray(matrix[top : min(top + rows, height), 0:width])
+
+
 def _unpooled(values: Array, window: Window, visit: Callable[[Array, bool], None] | None) -> Tile:
     flags = None if np.isfinite(values).all() else _flags(values)
     if visit:

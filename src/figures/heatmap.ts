@@ -15,6 +15,7 @@ export function heatmapFigure(
   box: Box,
   scale: Scale,
   height: number,
+  marked?: [number, number],
 ): Figure {
   const { layout } = panel;
   const strip = layout.rowName === "";
@@ -61,9 +62,19 @@ export function heatmapFigure(
       shapes: [
         ...dividers(look, "y", blockSize(layout.rows), box[0], box[1]),
         ...dividers(look, "x", blockSize(layout.columns), box[2], box[3]),
+        ...(marked ? ring(look, marked) : []),
       ],
     },
   };
+}
+
+function ring(look: Look, [row, column]: [number, number]): Partial<Shape>[] {
+  const around = { xanchor: column, yanchor: row, x0: -9, x1: 9, y0: -9, y1: 9 };
+  const circle = { type: "circle", xsizemode: "pixel", ysizemode: "pixel", ...around } as const;
+  return [
+    { ...circle, line: { color: look.colours.paper, width: 4 } },
+    { ...circle, name: "marked", line: { color: look.colours.text, width: 2 } },
+  ];
 }
 
 function dividers(look: Look, along: "x" | "y", block: number, from: number, to: number) {
@@ -87,7 +98,18 @@ export function heatmapRows(panel: Panel, box: Box, variable: string, step: numb
   const { layout, tile } = panel;
   const [top, bottom, left, right] = tile.window;
   const rows: Rows = [
-    ["variable", "quantity", "step", "index", "last_index", "value", "min", "max", "nonfinite"],
+    [
+      "variable",
+      "quantity",
+      "step",
+      "index",
+      "last_index",
+      "value",
+      "min",
+      "max",
+      "nonfinite",
+      ...(panel.sampled ? ["sampled"] : []),
+    ],
   ];
   for (const y of edges(top, bottom, tile.cell[0]).slice(0, -1)) {
     for (const x of edges(left, right, tile.cell[1]).slice(0, -1)) {
@@ -108,6 +130,7 @@ export function heatmapRows(panel: Panel, box: Box, variable: string, step: numb
         low,
         high,
         flags !== 0,
+        ...(panel.sampled ? [true] : []),
       ]);
     }
   }

@@ -12,6 +12,7 @@ import {
   nonFiniteMarks,
   verticalLine,
 } from "./common";
+import { authorsOf, drawMoments, lostMarks, type Moment } from "./story";
 import { valueAxis } from "./value-axis";
 
 export const TIMELINE_MARGIN = { l: 56, r: 16, t: 0, b: 22 };
@@ -19,6 +20,12 @@ const TITLE_HEIGHT = 18;
 const TITLES = new Map([
   ["learning_rate", "learning rate"],
   ["step_size", "step size"],
+  ["loss_scale", "loss scale"],
+]);
+const NOTES = new Map([
+  ["loss_scale", "after each update"],
+  ["skipped", "batches in a row that loss scaling dropped before each update"],
+  ["batches", "seen by each update, since watching began"],
 ]);
 const LOSS_SOURCES = new Map([
   ["applied", "each update's own"],
@@ -33,6 +40,7 @@ export interface TimelineChoices {
   position: number | null;
   variable: string | null;
   markers: [number, string][];
+  moments: Moment[];
 }
 
 export function timelineFigure(
@@ -43,7 +51,7 @@ export function timelineFigure(
 ): Figure {
   const range = chosen.span ?? [timeline.start, Math.max(timeline.end, timeline.start + 1)];
   const heights = chosen.rows.map(
-    (row) => (row === "learning_rate" ? 92 : 66) * (look.forFile ? 2 : 1),
+    (row) => (row === "learning_rate" ? 92 : NOTES.has(row) ? 50 : 66) * (look.forFile ? 2 : 1),
   );
   const total = heights.reduce((sum, height) => sum + height, 0);
   const figure: Figure = {
@@ -69,8 +77,10 @@ export function timelineFigure(
   chosen.rows.forEach((row, index) => {
     const lines = timeline.lines.filter((line) => line.row === row);
     const [height, id] = [at(heights, index), index ? `${index + 1}` : ""];
-    const values = lines.map((line) => line.values);
-    const positive = chosen.log ? finiteRange(values, true) : null;
+    const isRate = row === "learning_rate";
+    const lost = isRate ? (timeline.lost ?? []).map(({ value }) => value) : [];
+    const values = [...lines.map((line) => line.values), lost];
+    const positive = chosen.log || row === "loss_scale" ? finiteRange(values, true) : null;
     const extent = positive ?? finiteRange(values) ?? [0, 1];
     const domain = [(top - height + 2) / total, (top - TITLE_HEIGHT) / total];
     const title = look.forFile ? plain(rowTitle(row)) : "";
@@ -87,9 +97,14 @@ export function timelineFigure(
         : lineColour(lines.length > 1 ? turn : index, look.colours);
       figure.data[faint ? "unshift" : "push"](...traces(line, colour, `y${id}`, extent[1]));
     });
+    if (isRate) figure.data.push(...lostMarks(timeline, `y${id}`));
+    const authors = isRate ? authorsOf(timeline, lines) : [];
     const partial = timeline.omitted > 0 && lines.some((line) => line.variable !== null);
     const text =
-      caption(look, row, lines, chosen.variable) + (partial ? " · not every variable" : "");
+      caption(look, row, lines, chosen.variable) +
+      (partial ? " · not every variable" : "") +
+      (authors.length ? ` · changed by ${plain(authors.join(", "))}` : "") +
+      (lost.length ? " · ○ set, with no effect" : "");
     annotations.push({
       text,
       xref: "paper",
@@ -130,13 +145,15 @@ export function timelineFigure(
     });
   }
   figure.layout.annotations = annotations;
+  drawMoments(figure, chosen.moments, range as [number, number]);
   return figure;
 }
 
 function traces(line: Line, color: string, yaxis: string, top: number): Data[] {
   const { positions: x, values: y, changes } = line;
   const mode = x.length > 1 && line.row !== "step_size" ? "lines" : "lines+markers";
-  const shape = changes ? "hv" : "linear";
+  const shape = changes || NOTES.has(line.row) ? "hv" : "linear";
+  const dash = line.name.endsWith("(reported)") ? "dot" : "solid";
   const name = plain(line.variable ?? line.name);
   const data: Data[] = [
     {
@@ -146,7 +163,7 @@ function traces(line: Line, color: string, yaxis: string, top: number): Data[] {
       x,
       y,
       yaxis,
-      line: { color, shape, width: changes ? 2 : 1.2 },
+      line: { color, shape, dash, width: changes ? 2 : 1.2 },
       marker: { size: 3 },
     },
   ];
@@ -180,6 +197,7 @@ function caption(look: Look, row: string, lines: Line[], variable: string | null
       : [...sources].map((source) =>
           row === "loss" ? (LOSS_SOURCES.get(source) ?? source) : source,
         );
+  if (NOTES.has(row) && sources.has("applied")) notes.splice(0, notes.length, NOTES.get(row) ?? "");
   if (lines.some((line) => line.pooled)) notes.push("pooled by extremes");
   const changes = lines[0]?.changes;
   if (changes && changes.total > changes.positions.length) {
@@ -210,7 +228,8 @@ function changeLabels(
   let taken = 0;
   changes?.positions.forEach((position, index) => {
     const [before, after] = [at(changes.before, index), at(changes.after, index)];
-    const text = `${stepLabel(segments, position)}: ${number(before)} → ${number(after)}`;
+    const by = changes.authors?.[index] ? ` (${plain(changes.authors[index])})` : "";
+    const text = `${stepLabel(segments, position)}: ${number(before)} → ${number(after)}${by}`;
     const length = text.length * (look.forFile ? 6.2 : 5.2) + 12;
     const next = changes.positions[index + 1];
     const fitsRight =
@@ -290,8 +309,9 @@ export function describeMoment(
     const index = near(line.positions, position);
     const label = rowTitle(line.name);
     if (change >= 0) {
+      const by = line.changes?.authors?.[change];
       words.push(
-        `${label}: ${number(at(line.changes?.before, change), 6)} → ${number(at(line.changes?.after, change), 6)}`,
+        `${label}: ${number(at(line.changes?.before, change), 6)} → ${number(at(line.changes?.after, change), 6)}${by ? `, by ${by}` : ""}`,
       );
     } else if (index >= 0) {
       const place = at(line.positions, index);
@@ -301,6 +321,11 @@ export function describeMoment(
     }
   }
   for (const [at, text] of chosen.markers) if (Math.abs(at - x) <= reach + 1) words.push(text);
+  const isNear = (each: { position: number }) => Math.abs(each.position - x) <= reach + 0.5;
+  for (const { by, value } of (timeline.lost ?? []).filter(isNear))
+    words.push(`${by} set ${number(value, 6)}, with no effect`);
+  for (const { severity, kind } of chosen.moments.filter(isNear))
+    words.push(`${severity}: ${kind}`);
   const segment = segments.slice(1).find(({ start }) => Math.abs(start - x) <= reach + 1);
   return [...words, ...(segment ? [`New segment: ${segment.reason}`] : [])].join("\n");
 }

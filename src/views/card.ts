@@ -20,6 +20,13 @@ export interface Shown {
   panel: Panel;
 }
 
+const AROUND_MARK = 32;
+const SAMPLED = "Each cell shows one fixed element of those that it covers, as do the statistics.";
+const POOLED =
+  "Each cell shows the value farthest from zero among its elements. At the live step, zooming goes down to single elements.";
+
+const reduction = ({ sampled, tile }: Panel) =>
+  sampled ? "sampled" : tile.high ? `extremes of ${tile.cell.join("×")}` : "";
 const plotHeight = (width: number) => (width > 280 ? 230 : 168);
 
 export function card(scope: Scope, model: Model, shown: ReadonlySignal<Shown>) {
@@ -40,6 +47,13 @@ export function card(scope: Scope, model: Model, shown: ReadonlySignal<Shown>) {
     choices.zooms.value = withEntry(choices.zooms.value, key.value, isWhole ? null : to);
   };
 
+  const marked = computed(() =>
+    choices.mark.value?.variable === shown.value.inspection.variable &&
+    panel.value.name === model.ownQuantity.value
+      ? choices.mark.value
+      : null,
+  );
+
   const plot = new Plot(scope, model.dark, {
     label: "Heatmap. Arrow keys read elements; plus and minus zoom.",
     figure: (look) => {
@@ -47,19 +61,26 @@ export function card(scope: Scope, model: Model, shown: ReadonlySignal<Shown>) {
       if (layout.shape.includes(0)) return "This tensor has no elements.";
       const height = plotHeight(look.width);
       if (!course?.positions.length)
-        return heatmapFigure(look, panel.value, box.value, scale.value, height);
+        return heatmapFigure(
+          look,
+          panel.value,
+          box.value,
+          scale.value,
+          height,
+          marked.value?.element,
+        );
       return distributionFigure(look, course, segments.value, height, choices.position.value);
     },
     describe: ({ x, y }) => {
       const { course, layout, tile } = panel.value;
       if (course?.positions.length) return describeFrame(course, segments.value, x, true);
       const cell = cellAt(layout, tile, Math.round(y), Math.round(x));
-      return cell && describe(cell);
+      return cell && describe(cell) + (panel.value.sampled ? "\none sampled element" : "");
     },
     onSelect: () =>
       batch(() => {
         choices.plot.value = null;
-        if (panel.value.name !== model.ownQuantity.value) choices.quantity.value = panel.value.name;
+        if (panel.value.name !== model.ownQuantity.value) model.choose(panel.value.name);
       }),
     onZoom: (x, y) => {
       const [top, bottom, left, right] = box.value;
@@ -72,6 +93,20 @@ export function card(scope: Scope, model: Model, shown: ReadonlySignal<Shown>) {
     onReset: () => zoomTo(null),
   });
   keyboard(plot, panel, box, zoomTo);
+  scope.watch(
+    () => [marked.value, shown.value],
+    () => {
+      const mark = marked.value;
+      if (!mark || mark.shown) return;
+      const [row, column] = mark.element;
+      const all = wholeBox(panel.value.layout);
+      const canZoom = shown.value.inspection.live;
+      // A frame stands in until the live values come, and only those can be zoomed into.
+      if (canZoom || choices.position.value !== null) mark.shown = true;
+      if (canZoom) zoomTo(boxAround(all, [row + 0.5, column + 0.5], AROUND_MARK, AROUND_MARK));
+      plot.pointAt(column, row);
+    },
+  );
 
   const [name, tag, bar] = [
     el("strong", "sv-name"),
@@ -102,13 +137,11 @@ export function card(scope: Scope, model: Model, shown: ReadonlySignal<Shown>) {
     setText(name, panel.value.name);
     const clipped =
       ownScale.value.peak > scale.value.peak || ownScale.value.signed !== scale.value.signed;
-    setText(
-      tag,
-      clipped ? "beyond the scale" : tile.high ? `extremes of ${tile.cell.join("×")}` : "",
-    );
-    tag.title = tile.high
-      ? "Each cell shows the value farthest from zero among its elements. At the live step, zooming goes down to single elements."
-      : "";
+    const { position, sampled } = panel.value;
+    const earlier = position != null && position !== shown.value.inspection.position;
+    const notes = [earlier ? stepLabel(segments.value, position) : "", reduction(panel.value)];
+    setText(tag, clipped ? "beyond the scale" : notes.filter(Boolean).join(", "));
+    tag.title = sampled ? SAMPLED : tile.high ? POOLED : "";
     tag.classList.toggle("sv-bad", clipped);
     setText(meaning, panel.value.meaning);
     setText(formula, panel.value.formula);
@@ -119,10 +152,11 @@ export function card(scope: Scope, model: Model, shown: ReadonlySignal<Shown>) {
   const exportable = (): Exportable => {
     const { inspection, panel: drawn } = shown.value;
     const course = drawn.course?.positions.length ? drawn.course : null;
-    const pooled = drawn.tile.high ? ` (extremes of ${drawn.tile.cell.join("×")})` : "";
-    const { step } = locate(segments.value, inspection.position);
+    const pooled = reduction(drawn) && ` (${reduction(drawn)})`;
+    const position = drawn.position ?? inspection.position;
+    const { step } = locate(segments.value, position);
     return {
-      title: `${inspection.variable} · ${drawn.name}${pooled} · ${stepLabel(segments.value, inspection.position)}`,
+      title: `${inspection.variable} · ${drawn.name}${pooled} · ${stepLabel(segments.value, position)}`,
       figure: (look) =>
         course
           ? distributionFigure(look, course, segments.value, 360, null)

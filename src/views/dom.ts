@@ -70,5 +70,31 @@ export function onKeys(element: HTMLElement, handlers: Record<string, () => void
   });
 }
 
+/** A button with a menu beneath it, which Escape or a click elsewhere closes. */
+export function dropdown(scope: Scope, text: string, ...content: Node[]) {
+  const menu = el("div", "sv-menu", { hidden: "" }, ...content);
+  const open = (yes: boolean) => {
+    menu.hidden = !yes;
+    opener.setAttribute("aria-expanded", String(yes));
+  };
+  const close = () => {
+    open(false);
+    opener.focus();
+  };
+  const opener = button(text, () => open(Boolean(menu.hidden)), { "aria-expanded": "false" });
+  opener.classList.add("sv-dropdown");
+  const element = el("div", "sv-menu-holder", {}, opener, menu);
+  onKeys(element, { Escape: close });
+  for (const type of ["pointerdown", "focusin"]) {
+    scope.listen(window, type, ({ target }) => element.contains(target as Node) || open(false));
+  }
+  return { element, opener, close };
+}
+
+const SIGNS = { error: "✕", warning: "!", info: "i" };
+
+export const sign = (severity: keyof typeof SIGNS, title: string = severity) =>
+  el("span", "sv-sign", { title, "data-severity": severity }, SIGNS[severity]);
+
 export const region = (label: string, className: string, ...children: Node[]) =>
   el("section", className, { role: "region", "aria-label": label }, ...children);

@@ -1,13 +1,18 @@
-import { computed, type Signal, signal } from "@preact/signals-core";
+import { batch, computed, type Signal, signal } from "@preact/signals-core";
 import { shape, stepLabel } from "../format";
 import { Scope } from "../scope";
-import { type Model, zoomKey } from "../state";
+import { isDerived, type Model, zoomKey } from "../state";
 import { card, type Shown } from "./card";
 import { distribution } from "./distribution";
-import { button, checkbox, el, region, setText } from "./dom";
+import { button, checkbox, el, region, select, setText } from "./dom";
 
 /** Keeps a line from breaking inside "epsilon 1e-07". */
 const unbroken = (text: string) => text.replaceAll(" ", "\u00a0").replaceAll("-", "\u2011");
+
+const NONE = "no derived quantity";
+const NOT_DERIVED =
+  "is not known here. It needs a trained variable and a frame just after a single update. Beyond " +
+  "the update and its ratio, it needs a built-in rule that the update was seen to follow.";
 
 export function inspector(scope: Scope, model: Model) {
   const { choices, inspection } = model;
@@ -28,6 +33,22 @@ export function inspector(scope: Scope, model: Model) {
     choices.locked,
     "Keep the colours as they are now, to compare steps.",
   );
+  const offered = computed(() => model.catalog.value.quantities.filter(isDerived));
+  const derived = select(
+    scope,
+    "Derived",
+    () => [NONE, ...offered.value],
+    () => choices.derived.value ?? NONE,
+    (name) =>
+      batch(() => {
+        choices.derived.value = name === NONE ? null : name;
+        if (name !== NONE || isDerived(model.quantity.value))
+          choices.quantity.value = choices.derived.value;
+      }),
+  );
+  scope.effect(() => {
+    derived.hidden = offered.value.length === 0;
+  });
   const [grid, note, settings] = [
     el("div", "sv-cards"),
     el("p", "sv-note"),
@@ -53,13 +74,17 @@ export function inspector(scope: Scope, model: Model) {
     setText(facts, words.join(" · "));
     facts.title = words.join(" · ");
     reset.hidden = zoomKeys.value.length === 0;
-    const early = shown && shown.panels.length < (variable?.quantities.length ?? 0);
+    const stored = shown?.panels.filter(({ name }) => !isDerived(name)) ?? [];
+    const early = shown && stored.length < (variable?.quantities.length ?? 0);
     const why = early
       ? first
         ? "The optimizer had not created its slots at this step."
         : "This did not exist yet at this step."
       : (variable?.note ?? model.catalog.value.note);
-    setText(note, why);
+    const wanted = choices.derived.value;
+    const lacks = wanted !== null && shown?.panels.length === stored.length;
+    const reason = model.client.usesCopy.value ? "is not in the saved copy." : NOT_DERIVED;
+    setText(note, [why, lacks ? `${wanted} ${reason}` : ""].filter(Boolean).join(" "));
   });
   scope.effect(() => {
     const texts = model.state.value.optimizers.map(({ name, hyperparameters }) =>
@@ -104,7 +129,7 @@ export function inspector(scope: Scope, model: Model) {
       inspection.value?.panels.findIndex(({ name }) => name === model.ownQuantity.value) ?? 0;
     return cards[Math.max(0, index)]?.exportable() ?? null;
   };
-  const head = el("div", "sv-head", {}, path, facts, reset, lock);
+  const head = el("div", "sv-head", {}, path, facts, reset, derived, lock);
   const element = region("Inspector", "sv-inspector", head, grid, settings, course.element);
   return { element, exportable, distribution: course.exportable };
 }

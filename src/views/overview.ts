@@ -1,7 +1,7 @@
 import { batch, computed } from "@preact/signals-core";
 import { overviewFigure, overviewRows, overviewScale } from "../figures/overview";
 import { at, clamp, number, stepLabel } from "../format";
-import { STATS, type Stat } from "../protocol";
+import { type Overview, STATS, type Stat } from "../protocol";
 import { palette } from "../scales";
 import type { Scope } from "../scope";
 import type { Model } from "../state";
@@ -10,6 +10,11 @@ import { el, onKeys, region, select, setText } from "./dom";
 import type { Exportable } from "./exports";
 import { Plot, type Point } from "./plot";
 import { frameKeys } from "./scrubber";
+
+const caveats = ({ pooled, sampled }: Overview) => [
+  ...(pooled ? ["pooled by extremes"] : []),
+  ...(sampled ? ["sampled"] : []),
+];
 
 export function overview(scope: Scope, model: Model) {
   const { choices, segments } = model;
@@ -72,9 +77,7 @@ export function overview(scope: Scope, model: Model) {
     "Quantity",
     () => model.catalog.value.quantities,
     () => model.quantity.value,
-    (value) => {
-      choices.quantity.value = value;
-    },
+    model.choose,
   );
   const stat = select(
     scope,
@@ -89,7 +92,7 @@ export function overview(scope: Scope, model: Model) {
   scope.effect(() => {
     plot.element.style.height = `${height.value}px`;
     plot.element.classList.toggle("sv-chosen", choices.plot.value === "overview");
-    setText(note, data.value?.pooled ? "pooled by extremes" : "");
+    setText(note, data.value ? caveats(data.value).join(", ") : "");
     drawColourBar(bar, data.value && overviewScale(data.value), palette(model.dark.value));
   });
 
@@ -98,7 +101,7 @@ export function overview(scope: Scope, model: Model) {
     if (!found) return null;
     const until = stepLabel(segments.value, model.state.value.position);
     return {
-      title: `${found.stat} of ${found.quantity}${found.pooled ? ", pooled by extremes" : ""} · up to ${until}`,
+      title: `${[`${found.stat} of ${found.quantity}`, ...caveats(found)].join(", ")} · up to ${until}`,
       figure: (look) =>
         overviewFigure(look, found, segments.value, 60 + 18 * Math.max(10, found.rowStarts.length)),
       rows: () => overviewRows(found, segments.value),

@@ -1,6 +1,9 @@
 import { computed } from "@preact/signals-core";
+import type { Look } from "../figures/common";
+import { describePlan, moments, PLAN_HEIGHT, planFigure, planRows } from "../figures/story";
 import { describeMoment, rowTitle, timelineFigure, timelineRows } from "../figures/timeline";
-import { stepLabel } from "../format";
+import { at, stepLabel } from "../format";
+import type { Plan } from "../protocol";
 import type { Scope } from "../scope";
 import { type Model, withEntry } from "../state";
 import { button, checkbox, el, onKeys, region } from "./dom";
@@ -21,6 +24,7 @@ export function timeline(scope: Scope, model: Model) {
     rows: allRows.value.filter(isShown),
     span: choices.span.value,
     markers: JSON.parse(markers.value) as [number, string][],
+    moments: moments(model.findings.value),
     log: choices.logTimeline.value,
     position: choices.position.value,
     variable: model.variable.value?.path ?? null,
@@ -98,11 +102,58 @@ export function timeline(scope: Scope, model: Model) {
     choices.logTimeline,
     "A log axis leaves out values of zero and below.",
   );
+  const plan = planPlot(scope, model);
   const head = el("div", "sv-head", {}, el("h4", "", {}, "Timeline"), toggles, reset, log);
   return {
-    element: region("Timeline", "sv-timeline", head, plot.element, scrubber(scope, model)),
+    element: region(
+      "Timeline",
+      "sv-timeline",
+      head,
+      plot.element,
+      scrubber(scope, model),
+      plan.element,
+    ),
     exportable,
+    plan: plan.exportable,
   };
+}
+
+/** On an axis of its own: a long plan would squeeze what has been trained into a few pixels. */
+function planPlot(scope: Scope, model: Model) {
+  const { choices, segments } = model;
+  const ahead = computed(() => {
+    const { plan, end = 0 } = model.timeline.value ?? {};
+    return plan && at(plan.positions, plan.positions.length - 1) >= end ? { plan, end } : null;
+  });
+  const figure = (look: Look, { plan, end }: { plan: Plan; end: number }) => {
+    const found = moments(model.findings.value).filter(({ kind }) => kind === "schedule");
+    return planFigure(look, plan, segments.value, end, found, choices.logTimeline.value);
+  };
+  const plot = new Plot(scope, model.dark, {
+    label: "Planned learning rate",
+    figure: (look) => (ahead.value ? figure(look, ahead.value) : ""),
+    describe: ({ x }) => ahead.value && describePlan(ahead.value.plan, segments.value, x),
+    onSelect: () => {
+      choices.plot.value = "plan";
+    },
+  });
+  plot.element.style.minHeight = `${PLAN_HEIGHT}px`;
+  scope.effect(() => {
+    plot.element.hidden = ahead.value === null;
+    if (plot.element.hidden && choices.plot.value === "plan") choices.plot.value = "timeline";
+    plot.element.classList.toggle("sv-chosen", choices.plot.value === "plan");
+  });
+  const exportable = (): Exportable | null => {
+    const found = ahead.value;
+    return (
+      found && {
+        title: "planned learning rate",
+        figure: (look) => figure(look, found),
+        rows: () => planRows(found.plan, segments.value),
+      }
+    );
+  };
+  return { element: plot.element, exportable };
 }
 
 function toggle({ choices }: Model, row: string, checked: boolean): HTMLElement {

@@ -19,14 +19,18 @@ export function toolbar(scope: Scope, model: Model, ...actions: HTMLElement[]): 
     const connection = model.client.connection.value;
     const [word, why] =
       connection === "live"
-        ? [state.kind === "run" ? state.status : state.kind, ""]
+        ? [state.kind !== "run" ? state.kind : state.controls?.halt ? "paused" : state.status, ""]
         : CONNECTIONS[connection];
     setText(name, state.name);
     name.title = state.name;
     setText(optimizer, state.title);
     const isRun = state.kind === "run";
     const counted = state.hasStep && state.kind !== "diff";
-    setText(step, counted ? `step ${whole(locate(state.segments, state.position).step)}` : "");
+    const batches = state.batches ? ` (${whole(state.batches)} batches)` : "";
+    setText(
+      step,
+      counted ? `step ${whole(locate(state.segments, state.position).step)}${batches}` : "",
+    );
     setText(status, word);
     status.title = why;
     status.dataset.status = word;
@@ -57,6 +61,7 @@ export function notices(scope: Scope, model: Model): HTMLElement {
     const texts = [
       ...state.value.notices,
       client.error.value,
+      client.refusal.value,
       pushed
         ? "This kernel cannot answer while it trains. Zooming and scrubbing return when training stops."
         : "",

@@ -2,11 +2,12 @@
 
 import { batch, computed, signal } from "@preact/signals-core";
 import { clamp } from "../format";
-import type { Values } from "../protocol";
+import type { Finding, Values } from "../protocol";
 import type { Scope } from "../scope";
 import { isAmiss, type Model, withEntry } from "../state";
 import { type Row, treeRows } from "../tree-rows";
-import { el, onKeys, setText } from "./dom";
+import { el, onKeys, setText, sign } from "./dom";
+import { severities } from "./findings";
 
 const ROW_HEIGHT = 22;
 const ROWS_ABOVE = 30;
@@ -110,6 +111,7 @@ export function tree(scope: Scope, model: Model): HTMLElement {
     ),
   });
 
+  const worst = severities(model);
   const items = new Map<string, Item>();
   scope.effect(() => {
     const all = rows.value;
@@ -136,6 +138,10 @@ export function tree(scope: Scope, model: Model): HTMLElement {
       item.element.id = `${idPrefix}-${start + offset}`;
       item.element.style.top = `${(start + offset) * ROW_HEIGHT}px`;
       item.element.classList.toggle("sv-active", start + offset === active.value);
+      const found = row.open
+        ? []
+        : row.variables.flatMap(({ path }) => worst.value.get(path) ?? []);
+      flag(item, found.find(({ severity }) => severity === "error") ?? found[0]);
       updateItem(
         item,
         row,
@@ -162,12 +168,17 @@ export function tree(scope: Scope, model: Model): HTMLElement {
 
 interface Item {
   element: HTMLElement;
+  alert: HTMLElement;
   badge: HTMLElement;
   spark: HTMLElement;
 }
 
 function createItem(row: Row): Item {
-  const [badge, spark] = [el("span", "sv-badge"), el("span", "sv-spark")];
+  const [alert, badge, spark] = [
+    el("span", "sv-alert"),
+    el("span", "sv-badge"),
+    el("span", "sv-spark"),
+  ];
   const attributes = {
     role: "treeitem",
     "aria-label": row.name,
@@ -181,11 +192,19 @@ function createItem(row: Row): Item {
     attributes,
     el("span", "sv-caret"),
     el("span", "sv-name", {}, row.name),
+    alert,
     badge,
     spark,
   );
   element.style.paddingLeft = `${Math.min(row.depth, 5) * 10}px`;
-  return { element, badge, spark };
+  return { element, alert, badge, spark };
+}
+
+function flag({ element, alert }: Item, finding: Finding | undefined): void {
+  const text = finding ? `${finding.severity}: ${finding.kind}` : "";
+  if (text === (element.getAttribute("aria-description") ?? "")) return;
+  element.setAttribute("aria-description", text);
+  alert.replaceChildren(...(finding ? [sign(finding.severity, text)] : []));
 }
 
 function updateItem(

@@ -191,7 +191,7 @@ def test_a_deep_copy_trains_itself_and_is_not_watched():
 @pytest.mark.parametrize(
     "broken",
     [
-        "slotviz.loops.collector.summarize",
+        "slotviz.loops.looking.summarize",
         "slotviz.loops.journal.Journal.write",
         "slotviz.loops.journal.Journal.read",
         "slotviz.loops.compiled.Classifier.verdict",

@@ -1,0 +1,174 @@
+"""The `dead-units` finding: units or filters that have stopped getting any gradient."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from slotviz.analysis.rules.rule import Rule
+from slotviz.state.catalog import WEIGHT
+from slotviz.state.formula import resolution
+from slotviz.state.layout import Array
+from slotviz.state.look import Look, Vitals
+
+KIND = "dead-units"
+# Healthy ReLU layers lose some units.
+_NOTED, _WARNED, _FEWEST_UNITS, _UPDATES = 0.25, 0.45, 8, 16
+_UNDERFLOW, _DECADES_TO_UNDERFLOW = 1e-36, 24
+_ADVICE = (
+    "Check their biases and initialiser, lower the learning rate, or use an activation that "
+    "leaks, such as leaky_relu or gelu."
+)
+
+
+@dataclass
+class _Trace:
+    """For each unit: what its column read, and between which readings its last gradient came."""
+
+    quantity: str
+    position: int
+    values: Array
+    active_at: Array
+    quiet_since: Array
+
+
+@dataclass
+class _Layer:
+    path: str
+    quantity: str
+    dead: Array
+    active_at: int = 0
+    since: int = 0
+
+    @property
+    def share(self) -> float:
+        return float(np.mean(self.dead))
+
+
+class DeadUnits(Rule):
+    """With no gradient, a running mean decays by exactly its beta, and a bare weight stays."""
+
+    def prepare(self) -> None:
+        self._traces: dict[str, _Trace] = {}
+        self._worst = 0.0
+
+    def state_was_set(self) -> None:
+        self._traces.clear()
+
+    def looked(self, look: Look) -> None:
+        follow = self._follow if self.is_live else _in_one_state
+        found = [follow(look, each) for each in look.trained() if _has_units(each)]
+        layers = sorted(
+            (each for each in found if each and each.share >= _NOTED), key=lambda each: -each.share
+        )
+        if not layers:
+            if any(found):
+                self._worst = 0.0
+                self.board.withdraw(KIND)
+            return
+        worst = layers[0]
+        if worst.share <= self._worst:
+            return
+        self._worst, when = worst.share, self.since(worst.since)
+        is_exact = worst.active_at >= worst.since - 1
+        if not is_exact:
+            when += f" (the last came after step {self.step(worst.active_at)})"
+        units = np.flatnonzero(worst.dead)
+        listed = ", ".join(map(str, units[:5])) + (" …" if len(units) > 5 else "")
+        others = f" So have units of {len(layers) - 1:,} more." if len(layers) > 1 else ""
+        message = (
+            f"{len(units):,} of {len(worst.dead):,} units of {worst.path} ({listed}) have had no "
+            f"gradient{when}.{others}"
+        )
+        where = (worst.since, [each.path for each in layers], message, _ADVICE)
+        severity = "warning" if worst.share >= _WARNED else "info"
+        self.board.post(KIND, severity, *where, quantity=worst.quantity, is_exact=is_exact)  # type: ignore[arg-type]
+
+    def _follow(self, look: Look, vitals: Vitals) -> _Layer | None:
+        quantity, beta = _witness(vitals)
+        trace, now = self._traces.get(vitals.path), look.position
+        if not (trace and trace.position == now):
+            values = _columns(look, vitals, quantity)
+            if values is None:
+                return None
+            trace = self._advance(trace, quantity, beta, values, look, vitals)
+        self._traces[vitals.path] = trace
+        dead = now - trace.quiet_since >= _UPDATES
+        if quantity == WEIGHT and not (vitals.update or 0) > 1e-6 * vitals.size:
+            return None  # Steps this small are lost to rounding in live units too.
+        if dead.all() and not (trace.active_at < trace.quiet_since).any():
+            return None  # The layer has never been reached, which is another finding.
+        if not dead.any():
+            return _Layer(vitals.path, quantity, dead)
+        last = int(np.argmax(np.where(dead, trace.quiet_since, -1)))
+        return _Layer(
+            vitals.path, quantity, dead, int(trace.active_at[last]), int(trace.quiet_since[last])
+        )
+
+    def _advance(
+        self,
+        trace: _Trace | None,
+        quantity: str,
+        beta: float,
+        values: Array,
+        look: Look,
+        vitals: Vitals,
+    ) -> _Trace:
+        now, start = look.position, look.position - look.updates
+        if trace is None or trace.quantity != quantity or trace.values.shape != values.shape:
+            untouched = (values == 0) & bool(vitals.was_fresh)
+            return _Trace(
+                quantity, now, values, np.full(len(values), start), np.where(untouched, start, now)
+            )
+        expected = trace.values * beta ** (now - trace.position)
+        slack = 0 if quantity == WEIGHT else 2e-5 * expected + _UNDERFLOW
+        quiet = np.abs(values - expected) <= slack
+        active_at = np.where(quiet, trace.active_at, trace.position)
+        since = np.where(quiet, trace.quiet_since, now)
+        if beta < 1:  # A gradient from longer ago would have left no trace either.
+            memory = round(_DECADES_TO_UNDERFLOW / -math.log10(beta))
+            since = np.maximum(since, now - memory) if now - trace.position > memory else since
+        return _Trace(quantity, now, values, active_at, since)
+
+
+def _has_units(vitals: Vitals) -> bool:
+    layout = vitals.variable.quantities[0].layout
+    is_matrix = layout.kind == "matrix" and not vitals.is_embedding
+    has_filters = layout.kind == "filters" and layout.column_name.startswith("filter")
+    is_wide = (is_matrix or has_filters) and layout.shape[-1] >= _FEWEST_UNITS
+    return is_wide and resolution(vitals.dtype) < 1e-4
+
+
+def _witness(vitals: Vitals) -> tuple[str, float]:
+    """What shows a gradient most clearly, and by what it decays without one."""
+    formula = vitals.formula
+    if formula and formula.mean and formula.beta1:
+        return formula.mean, formula.beta1
+    if formula and formula.square and 0 < formula.beta2 < 1 and not formula.initial:
+        return formula.square, formula.beta2
+    return WEIGHT, 1.0
+
+
+def _columns(look: Look, vitals: Vitals, quantity: str) -> Array | None:
+    tensor = look.read((vitals.path, quantity))
+    if not isinstance(tensor, np.ndarray):
+        return None  # Too large to read at every look.
+    matrix = tensor.reshape(-1, tensor.shape[-1])
+    if quantity == WEIGHT:
+        return matrix.sum(axis=0, dtype=np.float64)
+    return np.maximum(matrix.max(axis=0), -matrix.min(axis=0)).astype(np.float64)
+
+
+def _in_one_state(look: Look, vitals: Vitals) -> _Layer | None:
+    """A first moment fades far sooner than a second."""
+    formula = vitals.formula
+    if not (formula and formula.square and not formula.initial and look.step >= _UPDATES):
+        return None
+    square = _columns(look, vitals, formula.square)
+    if square is None or not square.any():
+        return None
+    dead = square == 0
+    if formula.family in ("adam", "nadam", "lamb"):
+        mean = _columns(look, vitals, formula.mean)
+        dead |= mean is not None and mean < 1e-4 * np.sqrt(square)
+    return _Layer(vitals.path, formula.square, dead, look.position, look.position)

@@ -1,0 +1,116 @@
+"""Gradients too small for the depth, for epsilon or for the number format."""
+
+import math
+
+import numpy as np
+
+from slotviz.analysis.rules.rule import Rule, Streak, named, paths
+from slotviz.state.derived import EPSILON, UPDATE
+from slotviz.state.formula import resolution, rounded
+from slotviz.state.look import Look, Vitals
+
+_DECADES, _FEWEST_LAYERS, _CORRELATION = 4, 4, 0.9
+_SWAMPED = 0.9
+# Zero-initialised branches get their first gradients a few updates late.
+_LOOKS = 3
+
+
+class Vanishing(Rule):
+    def prepare(self) -> None:
+        self._streak = Streak()
+
+    def looked(self, look: Look) -> None:
+        if self.board.get("vanishing") or (self.is_live and not look.updates):
+            return
+        layers = [each for each in look.matrices() if not each.is_embedding]
+        remembered = any(each.square is not None and each.gradient is not None for each in layers)
+        sizes = [(v, v.gradient if remembered else v.update) for v in layers]
+        live, logs = [v for v, size in sizes if size], [math.log10(s) for _, s in sizes if s]
+        steep = len(logs) >= _FEWEST_LAYERS and max(logs[-2:]) - min(logs[:2]) >= _DECADES
+        steady = steep and np.corrcoef(logs, range(len(logs)))[0, 1] > _CORRELATION
+        if self._streak.add(look, bool(steady)) >= (_LOOKS if self.is_live else 1):
+            what, formula = "gradient" if remembered else "update", live[0].formula
+            message = (
+                f"The {what} shrinks {10 ** (logs[-1] - logs[0]):.1g}-fold on its way back, from "
+                f"{10 ** logs[-1]:.2g} in {live[-1].path} to {10 ** logs[0]:.2g} in {live[0].path}"
+                f"{self.since(self._streak.start)}."
+            )
+            advice = (
+                "The early layers hardly learn. Use ReLU-like activations, normalisation or "
+                "residual connections, and check the initialisers."
+            )
+            where = (self._streak.start, paths(live[:-1]), message, advice)
+            quantity = formula.square if formula and remembered else UPDATE
+            self.board.post("vanishing", "warning", *where, quantity=quantity)
+
+
+class Epsilon(Rule):
+    """A run that has been healthy and then falls below epsilon has converged."""
+
+    def prepare(self) -> None:
+        self._streak = Streak()
+
+    def looked(self, look: Look) -> None:
+        measured = [each for each in look.matrices() if each.swamped is not None]
+        if not measured or self.board.get("epsilon") or (self.is_live and not look.updates):
+            return
+        sizes = [math.prod(each.shape) for each in measured]
+        share = float(np.average([each.swamped or 0 for each in measured], weights=sizes))
+        length = self._streak.add(look, share >= _SWAMPED)
+        if length >= (_LOOKS + 1 if self.is_live else 1) and not self._streak.was_broken:
+            measured.sort(key=lambda each: -(each.swamped or 0))
+            worst = measured[0]
+            formula = worst.formula
+            assert formula is not None
+            gradient = f" ({worst.gradient:.2g} in {worst.path})" if worst.gradient else ""
+            message = (
+                f"Epsilon ({formula.epsilon:.3g}) outweighs the gradient's size{gradient} in "
+                f"{100 * share:.0f} % of the live elements{self.since(self._streak.start)}, so it "
+                "takes most of each step."
+            )
+            advice = "Lower epsilon, or scale the loss up if it is tiny."
+            where = (self._streak.start, paths(measured), message, advice)
+            quantity = EPSILON if self.is_live and formula.is_exact else formula.square
+            self.board.post("epsilon", "warning", *where, quantity=quantity)
+
+
+class Precision(Rule):
+    reads_spoiled_state = True
+
+    def looked(self, look: Look) -> None:
+        narrow = [v for v in look.trained() if v.formula and resolution(v.dtype) > 1e-4]
+        if not narrow or self.board.get("precision") or (self.is_live and not look.updates):
+            return
+        changed = [(each, text) for each in narrow if (text := _changed_by_cast(each))]
+        lost = sorted((v for v in narrow if v.underflown), key=lambda each: -each.underflown)
+        position = look.position - look.updates
+        if changed:
+            hit, position = [each for each, _ in changed], min(position, self.resumed_at)
+            message = f"In {hit[0].dtype}, the type of {named(paths(hit))}, {changed[0][1]}."
+        elif hit := lost:
+            message = (
+                f"The second moment has underflowed to 0 in {hit[0].dtype} where the first has "
+                f"not, in {hit[0].underflown:,} of the elements read from {hit[0].path}"
+                f"{f' at step {look.step:,}' if self.is_live else ''}. "
+                "Their steps are divided by epsilon alone."
+            )
+        else:
+            return
+        advice = (
+            'Keep the variables in float32: use the policy "mixed_float16" or "mixed_bfloat16".'
+        )
+        square = hit[0].formula.square if hit[0].formula else ""
+        where = (position, paths(hit), message, advice)
+        self.board.post("precision", "warning", *where, quantity=square or None)
+
+
+def _changed_by_cast(vitals: Vitals) -> str:
+    formula = vitals.formula
+    assert formula is not None
+    for moment, beta in (("second", formula.beta2), ("first", formula.beta1)):
+        cast = rounded(beta, vitals.dtype)
+        if 0 < beta < 1 and abs(cast - beta) > (1 - beta) / 2:
+            return f"the {moment} moment's decay of {beta:.6g} rounds to {cast:.6g}"
+    if formula.epsilon and not rounded(formula.epsilon, vitals.dtype):
+        return f"epsilon ({formula.epsilon:.3g}) rounds to 0"
+    return ""

@@ -1,0 +1,152 @@
+"""The `nonfinite` finding: where NaN or infinity first appeared."""
+
+import math
+
+import numpy as np
+
+from slotviz.analysis.rules.rule import Rule
+from slotviz.history.series import LOSS
+from slotviz.state.catalog import WEIGHT, Key
+from slotviz.state.layout import Window
+from slotviz.state.look import Look
+from slotviz.state.summary import NONFINITE
+from slotviz.state.text import counted
+from slotviz.state.tiles import NAN, pool
+
+KIND = "nonfinite"
+_FOR_LOSS = (
+    "Check that batch for NaN or extreme values, and the loss for log(0) or a division by zero."
+)
+_FOR_STATE = (
+    "Check the inputs for NaN, and look for a gradient that overflows or is undefined, such as "
+    "that of sqrt(0); clipnorm or a lower learning rate may help."
+)
+
+
+class NonFinite(Rule):
+    """One finding for each episode, which lasts until a frame is finite again."""
+
+    reads_spoiled_state = True
+
+    def prepare(self) -> None:
+        self._read_to = self.resumed_at
+        self._episode = 0
+        self._loss: tuple[int, float] | None = None  # The episode's first bad one.
+        self._is_placed = self._is_told = False
+
+    def booked(self) -> None:
+        losses = self.history.losses(self._read_to)
+        self._read_to = max(self._read_to, self.history.position - 1)  # It may be logged late.
+        bad = losses[~np.isfinite(losses["value"])]
+        if len(bad) and self._loss is None and not self._is_placed:
+            self._loss = int(bad["position"][0]), float(bad["value"][0])
+            self._post(self._loss[0], [], f"{self._loss_text()}.")
+            self.board.needs_frame = True
+
+    def looked(self, look: Look) -> None:
+        if look.stats is None:
+            self.board.needs_frame |= not self._is_placed and not all(
+                each.is_finite for each in look.trained()
+            )
+            return
+        bad = self._bad_tensors(look)
+        if bad and not self._is_placed:
+            self._is_placed = True
+            self._place(look, bad)
+        elif not bad and self._is_placed:
+            self._episode, self._loss, self._is_placed = self._episode + 1, None, False
+            self._read_to, self._is_told = look.position, False
+        elif not bad and self._loss and look.position > self._loss[0] and not self._is_told:
+            self._is_told = True
+            state = f"At step {look.step:,} every weight and slot is still finite."
+            self._post(self._loss[0], [], f"{self._loss_text()}. {state}")
+
+    def _bad_tensors(self, look: Look) -> list[Key]:
+        """A mask, or a best value so far, holds infinity on purpose and is not trained."""
+        bad = [key for key in look.catalog.stored if look.stat(key, NONFINITE) > 0]
+        trained = {each.path for each in look.trained() if len(each.variable.quantities) > 1}
+        trained |= {each.path for each in look.trained() if self.is_live}
+
+        def has_nan(key: Key) -> bool:
+            layout = look.catalog.quantities[key].layout
+            flags = pool(look.read(key), layout, layout.whole, 64).flags
+            return flags is not None and bool((flags & NAN).any())
+
+        return [key for key in bad if key[0] in trained or has_nan(key)]
+
+    def _place(self, look: Look, bad: list[Key]) -> None:
+        def spoiled_share(key: Key) -> float:
+            return look.stat(key, NONFINITE) / math.prod(look.catalog.quantities[key].layout.shape)
+
+        # The least spoiled tensor says most about the source: a row of it may be one bad input.
+        first = min(bad, key=lambda key: (spoiled_share(key), key[1] != WEIGHT))
+        element, index, value = _first_bad(look, first)
+        variables = list(dict.fromkeys(path for path, _ in [first, *bad]))
+        quantities = ", ".join(dict.fromkeys(name for _, name in bad))
+        count = counted(int(look.stat(first, NONFINITE)), "element")
+        where = f"{count} of {first[0]} ({first[1]}), the first being {value} at {index}"
+        if len(variables) > 1:
+            tie = ", so none is known to be the source" if self.is_live else ""
+            where = f"{len(variables):,} variables at once ({quantities}){tie}: among them {where}"
+        elif len(bad) > 1:
+            where += f"; in all, its {quantities}"
+        last, is_exact = look.position - 1, True
+        if not self.is_live or look.finite_at is None or look.position == self.resumed_at:
+            last, message = look.position, f"Values are not finite in {where}."
+        elif self._loss and self._loss[0] >= look.finite_at:
+            last = self._loss[0]
+            message = (
+                f"{self._loss_text()}. At step {look.step:,} values are not finite in {where}."
+            )
+        else:
+            is_exact = look.finite_at >= last
+            when = self.span(look.finite_at, last).replace("readings", "frames")
+            message = f"Values stopped being finite {when}, in {where}."
+        self._post(last, variables, message, first[1], element, is_exact)
+
+    def _loss_text(self) -> str:
+        position, value = self._loss or (0, math.nan)
+        return f"The {LOSS} became {_word(value)} at update {self.step(position)}"
+
+    def _post(
+        self,
+        position: int,
+        variables: list[str],
+        message: str,
+        quantity: str | None = None,
+        element: tuple[int, int] | None = None,
+        is_exact: bool = True,
+    ) -> None:
+        advice = _FOR_LOSS if self._loss else _FOR_STATE
+        if not self.is_live:
+            advice = "Training cannot go on from this state. Use an earlier checkpoint."
+        elif not is_exact:
+            advice += ' To find the update, run again with run.break_when("nonfinite").'
+        self.board.post(
+            *(KIND, "error", position, variables, message, advice),
+            key=self._episode,
+            quantity=quantity,
+            element=element,
+            is_exact=is_exact,
+        )
+
+
+def _first_bad(look: Look, key: Key) -> tuple[tuple[int, int], list[int], str]:
+    """Its row and column in the picture, its index and its value, by zooming in."""
+    tensor, layout = look.read(key), look.catalog.quantities[key].layout
+    tile = pool(tensor, layout, layout.whole, 4096)
+    while True:
+        down, across = np.argwhere(tile.flags)[0]  # type: ignore[arg-type]
+        rows, columns = tile.edges()
+        window = Window(*map(int, (*rows[down : down + 2], *columns[across : across + 2])))
+        if not tile.pooled:
+            break
+        tile = pool(tensor, layout, window, 4096)
+    row, column = np.array(window.top), np.array(window.left)
+    flat = layout.offsets(layout.rows, row) + layout.offsets(layout.columns, column)
+    index = [int(each) for each in np.unravel_index(int(flat), layout.shape)]
+    return (window.top, window.left), index, _word(float(layout.crop(tensor, window).item()))
+
+
+def _word(value: float) -> str:
+    return "NaN" if math.isnan(value) else "inf" if value > 0 else "-inf"

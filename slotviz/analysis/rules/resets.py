@@ -1,0 +1,95 @@
+"""The `state-reset` finding: slots and counter that disagree on how far training is."""
+
+import math
+
+from slotviz.analysis.rules.rule import Rule, named, paths
+from slotviz.state.formula import BIAS_CORRECTED
+from slotviz.state.look import Look, Vitals
+from slotviz.state.summary import ZEROS
+
+KIND = "state-reset"
+_UNDER_WAY = 20
+_RESTORE_BOTH = (
+    "Restore the slots and the counter together, into a built optimizer, or start with a new "
+    "optimizer."
+)
+
+
+class StateReset(Rule):
+    def prepare(self) -> None:
+        self._squares: dict[str, tuple[int, float]] = {}
+        self._is_deliberate = False
+
+    def state_was_set(self) -> None:
+        self._squares, self._is_deliberate = {}, True
+
+    def looked(self, look: Look) -> None:
+        held = [each for each in look.trained() if each.formula and each.formula.slots]
+        if held and not self.board.get(KIND) and not self._is_deliberate:
+            self._check_counter(look, held)
+        if held and not self.board.get(KIND):
+            self._check_fall(look, held)
+        self._is_deliberate &= not look.updates
+        self._squares = {v.path: (look.position, v.square) for v in held if v.square is not None}
+
+    def _check_counter(self, look: Look, held: list[Vitals]) -> None:
+        formula = held[0].formula
+        assert formula is not None
+        start = look.position - look.updates
+        count = (look.step if formula.count is None else formula.count) - look.updates
+        if self.is_live:  # Slots also fall to zero, or stay there, when no gradient comes.
+            is_fresh = all(v.was_fresh for v in held) and any(v.update for v in held)
+        else:
+            is_fresh = all(_is_zero(look, each) for each in held)
+        when = f" at step {self.step(start)}" if self.is_live else ""
+        if is_fresh and count >= _UNDER_WAY:
+            message = f"The slots are as new{when}, but the counter reads {count:,}."
+            if formula.family in BIAS_CORRECTED:
+                message += " Bias correction is over, so the next steps are far too large."
+        elif formula.count == look.updates and self._are_filled(held):
+            message = (
+                f"The counter reads 0, but the slots of {named(paths(held))} are not new. "
+                "Bias correction and any schedule start again."
+            )
+        else:
+            return
+        where = (start, paths(held), message, _RESTORE_BOTH)
+        self.board.post(KIND, "warning", *where, quantity=formula.slots[-1])
+
+    def _are_filled(self, held: list[Vitals]) -> bool:
+        if self.is_live:
+            return all(each.was_fresh is False for each in held)
+        return all(v.square and v.formula and not v.formula.initial for v in held)
+
+    def _check_fall(self, look: Look, held: list[Vitals]) -> None:
+        """A second moment cannot fall faster than its beta lets it."""
+        fallen = []
+        for each in held:
+            formula, (position, before) = each.formula, self._squares.get(each.path, (0, 0.0))
+            if (
+                formula
+                and formula.is_exact
+                and each.square is not None
+                and look.position > position
+            ):
+                least = before * formula.beta2 ** (look.position - position)
+                fallen += [(each, position, least)] if 1e-30 < least / 2 > each.square else []
+        if fallen:
+            first, position, least = fallen[0]
+            message = (
+                f"The second moment of {named([each.path for each, *_ in fallen])} was reset "
+                f"{self.span(position, look.position - 1)}: its mean is {first.square:.2g}, where "
+                f"decay alone would leave {least:.2g}."
+            )
+            advice = (
+                "Look for code that assigns or reloads the optimizer's variables. " + _RESTORE_BOTH
+            )
+            where = (look.position - 1, [each.path for each, *_ in fallen], message, advice)
+            square = first.formula.square if first.formula else None
+            is_exact = position >= look.position - 1
+            self.board.post(KIND, "warning", *where, quantity=square, is_exact=is_exact)
+
+
+def _is_zero(look: Look, vitals: Vitals) -> bool:
+    slots = vitals.formula.slots if vitals.formula else ()
+    return all(look.stat((vitals.path, name), ZEROS) == math.prod(vitals.shape) for name in slots)

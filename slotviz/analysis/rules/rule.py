@@ -1,0 +1,71 @@
+"""What the rules share."""
+
+from collections.abc import Iterable
+
+from slotviz.analysis.board import Board
+from slotviz.state.look import Look, Vitals
+from slotviz.state.text import counted
+
+
+class Rule:
+    reads_spoiled_state = False
+
+    def __init__(self, board: Board) -> None:
+        self.board, self.history = board, board.history
+        self.is_live = self.history.kind == "run"
+        self.resumed_at = self.history.segments[-1].start
+        self.prepare()
+
+    def prepare(self) -> None:
+        """Sets up what the rule remembers."""
+
+    def booked(self) -> None:
+        """The series have been brought up to date."""
+
+    def looked(self, look: Look) -> None:
+        """The variables have been read."""
+
+    def resumed(self) -> None:
+        """Training begins, or goes on after a rest."""
+        self.resumed_at = self.history.position
+
+    def state_was_set(self) -> None:
+        """The user has set a slot on purpose."""
+
+    def step(self, position: int) -> str:
+        return f"{self.history.step_at(position):,}"
+
+    def since(self, position: int) -> str:
+        return f" since step {self.step(position)}" if self.is_live else ""
+
+    def span(self, first: int, last: int) -> str:
+        """Names the update, or says that it is known only to lie between two readings."""
+        if first >= last:
+            return f"at update {self.step(last)}"
+        return f"between the readings at steps {self.step(first)} and {self.step(last + 1)}"
+
+
+class Streak:
+    """How many looks in a row have shown something, and at which update that began."""
+
+    def __init__(self) -> None:
+        self.length, self.start = 0, 0
+        self.was_broken = False
+
+    def add(self, look: Look, holds: bool) -> int:
+        if not self.length:
+            self.start = look.position - look.updates
+        self.length = self.length + 1 if holds else 0
+        self.was_broken |= not holds
+        return self.length
+
+
+def paths(vitals: Iterable[Vitals]) -> list[str]:
+    return [each.path for each in vitals]
+
+
+def named(names: list[str]) -> str:
+    """`a`, `a and b`, or `a and 3 more variables`."""
+    if len(names) > 2:
+        return f"{names[0]} and {counted(len(names) - 1, 'more variable')}"
+    return " and ".join(names)

@@ -1,0 +1,69 @@
+"""The `step-size` finding: updates that stay far too large, or too small, for the weights."""
+
+import statistics
+
+from slotviz.analysis.rules.rule import Rule, Streak
+from slotviz.state.derived import RATIO
+from slotviz.state.look import Look
+
+KIND = "step-size"
+# Shares of the weights' rms. The first updates of a healthy run are its largest.
+_LARGE_EARLY, _LARGE, _EARLY, _SMALL = 0.5, 0.1, 100, 1e-6
+_LOOKS = 3
+
+
+class StepSize(Rule):
+    def prepare(self) -> None:
+        self._first_sizes: dict[str, float] = {}
+        self._large, self._small = Streak(), Streak()
+        self._rate: float | None = None
+
+    def looked(self, look: Look) -> None:
+        early, shares = look.step < _EARLY, {}
+        for each in look.matrices():
+            if each.update is not None and each.size_before is not None:
+                # Huge steps inflate the weights, which would then hide them.
+                first = self._first_sizes.setdefault(each.path, each.size_before)
+                if first and each.size_before:
+                    shares[each.path] = each.update / (first if early else each.size_before)
+        if not shares:
+            return
+        order = sorted(shares, key=shares.__getitem__, reverse=True)
+        rate = next((each.rate for each in look.matrices() if each.rate is not None), None)
+        usual = f"{'' if rate is None else f' at a learning rate of {rate:.3g}'}; 0.001 is usual."
+
+        typical = statistics.median(shares.values()) / look.updates
+        is_large = typical > (_LARGE_EARLY if early else _LARGE)
+        if self._large.add(look, is_large) >= _LOOKS and not self.board.get(KIND, "large"):
+            message = (
+                f"Updates are too large{self.since(self._large.start)}: one changes a typical "
+                f"layer by {typical:.2g} times its {'first ' * early}size{usual}"
+            )
+            self._post("large", self._large, order, message, "Lower the rate, or add a warm-up.")
+
+        largest = shares[order[0]]
+        if self._is_stuck(look, largest, rate) and not self.board.get(KIND, "small"):
+            message = (
+                f"Updates are too small{self.since(self._small.start)}: none changes a layer by "
+                f"more than {largest:.2g} of its size{usual}"
+            )
+            advice = "Raise the learning rate, or check the scale of the loss."
+            self._post("small", self._small, order, message, advice)
+
+    def _is_stuck(self, look: Look, largest: float, rate: float | None) -> bool:
+        """Small steps are right in a warm-up, and after a decay or convergence. So they count only
+        from the start of training, or of a `fit` that begins at a far lower rate."""
+        before, self._rate = self._rate, rate
+        is_known = rate is not None and before is not None
+        if look.position - look.updates == self.resumed_at and is_known and rate < before / 100:  # type: ignore[operator]
+            self._small = Streak()
+        is_first_stretch = not self._small.was_broken and self._small.start >= self.resumed_at
+        if not self._small.add(look, largest < _SMALL) and is_first_stretch:
+            self.board.withdraw(KIND, "small")  # It was a warm-up in stairs.
+        is_rising = is_known and rate > before  # type: ignore[operator]
+        return self._small.length >= _LOOKS and not (is_rising or self._small.was_broken)
+
+    def _post(self, key: str, streak: Streak, paths: list[str], message: str, advice: str) -> None:
+        self.board.post(
+            KIND, "warning", streak.start, paths, message, advice, key=key, quantity=RATIO
+        )

@@ -1,0 +1,58 @@
+"""A fixed sample of a large tensor: one element from each cell of a grid over its picture."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from slotviz.state.layout import Array, Layout, Tensor, layout_of
+from slotviz.state.summary import SAMPLE_SIZE, Summary, summarize
+
+
+@dataclass(frozen=True, eq=False)
+class _Grid:
+    cell: tuple[int, int]
+    index: tuple[Array, ...]
+    shape: tuple[int, int]
+
+
+def is_sampled(layout: Layout) -> bool:
+    return math.prod(layout.shape) > SAMPLE_SIZE
+
+
+def sample(tensor: Tensor, layout: Layout) -> Array:
+    """A copy: of the whole tensor if it is small, else a matrix with an element for each cell."""
+    if not is_sampled(layout):
+        return np.array(tensor)
+    grid = _grid(layout)
+    return np.asarray(tensor[grid.index]).reshape(grid.shape)
+
+
+def summarize_sample(values: Array, layout: Layout, cells: int) -> Summary:
+    """Statistics of the sample, and a tile in which each element stands for its cell."""
+    if not is_sampled(layout):
+        return summarize(values, layout, cells)
+    summary, (down, across) = summarize(values, layout_of(values.shape), cells), _grid(layout).cell
+    cell = (summary.tile.cell[0] * down, summary.tile.cell[1] * across)
+    return replace(summary, tile=replace(summary.tile, window=layout.whole, cell=cell))
+
+
+def rms(values: Array) -> float:
+    flat = values.ravel().astype(np.float64, copy=False)
+    return math.sqrt(float(np.einsum("i,i", flat, flat)) / max(1, flat.size))
+
+
+@lru_cache(maxsize=512)
+def _grid(layout: Layout) -> _Grid:
+    _, height, _, width = layout.whole
+    down = -(-height // min(height, max(math.isqrt(SAMPLE_SIZE), SAMPLE_SIZE // width)))
+    tops = np.arange(0, height, down)[:, None]
+    across = -(-width // min(width, SAMPLE_SIZE // len(tops)))
+    lefts = np.arange(0, width, across)[None, :]
+    # A plain stride could land on the same corner of every filter.
+    jitter = np.random.default_rng(height * width).random((2, tops.size, lefts.size))
+    rows = tops + (jitter[0] * np.minimum(down, height - tops)).astype(np.int64)
+    columns = lefts + (jitter[1] * np.minimum(across, width - lefts)).astype(np.int64)
+    flat = layout.offsets(layout.rows, rows) + layout.offsets(layout.columns, columns)
+    return _Grid((down, across), np.unravel_index(flat.ravel(), layout.shape), rows.shape)
