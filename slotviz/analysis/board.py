@@ -11,7 +11,7 @@ from slotviz.state.findings import Evidence, Finding, Severity
 _CAUSES = {
     "step-size": ("precision", "state-reset", "weight-decay", "epsilon", "schedule", "vanishing"),
     "nonfinite": ("precision", "skipped-steps", "step-size", "spike"),
-    "spike": ("precision", "state-reset", "step-size", "weight-decay", "skipped-steps"),
+    "spike": ("precision", "state-reset", "step-size", "weight-decay"),
     "dead-units": ("precision", "step-size", "spike", "weight-decay", "vanishing"),
     "vanishing": ("precision", "weight-decay", "spike"),
     "epsilon": ("precision", "vanishing", "weight-decay", "dead-units"),
@@ -134,6 +134,8 @@ class Board:
             or effect.detail == "lacking"
         ):
             return False  # These are facts about the set-up.
+        if cause.kind == "skipped-steps":  # Only a scale of 0 does harm.
+            return self._posted[cause].severity == "error"
         if cause.kind in _REACH:
             return 0 <= self._posted[effect].step - self._posted[cause].step <= _REACH[cause.kind]
         if cause.detail == "small":  # Steps that are too small blow nothing up.

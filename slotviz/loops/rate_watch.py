@@ -255,6 +255,8 @@ def _author() -> str:
                 return CHECKPOINT
         elif not callback and frame.f_code.co_varnames[:1] == ("self",):
             caller = frame.f_locals.get("self")
+            if is_a(caller, "CallbackList"):  # A LambdaCallback has no frame of its own.
+                caller = frame.f_locals.get("callback")
             if is_a(caller, "Callback") and not isinstance(caller, Relay):
                 callback = type(caller).__name__
         frame = frame.f_back

@@ -8,9 +8,9 @@ from slotviz.errors import UnknownNameError
 
 def listing(names: Iterable[object], limit: int = 8) -> str:
     """`'a', 'b' and 3 more`, or `none`."""
-    quoted = [repr(name) for name in names]
-    more = f" and {len(quoted) - limit} more" if len(quoted) > limit else ""
-    return ", ".join(quoted[:limit]) + more if quoted else "none"
+    listed = list(names)
+    more = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
+    return ", ".join(map(repr, listed[:limit])) + more if listed else "none"
 
 
 def counted(count: int, noun: str) -> str:

@@ -10,6 +10,7 @@ from slotviz.state.catalog import WEIGHT
 from slotviz.state.formula import resolution
 from slotviz.state.layout import Array
 from slotviz.state.look import Look, Vitals
+from slotviz.state.text import counted, listing
 
 KIND = "dead-units"
 # Healthy ReLU layers lose some units.
@@ -74,8 +75,10 @@ class DeadUnits(Rule):
         if not is_exact:
             when += f" (the last came after step {self.step(worst.active_at)})"
         units = np.flatnonzero(worst.dead)
-        listed = ", ".join(map(str, units[:5])) + (" …" if len(units) > 5 else "")
-        others = f" So have units of {len(layers) - 1:,} more." if len(layers) > 1 else ""
+        listed = listing(units.tolist(), 5)
+        others = (
+            f" So have some in {counted(len(layers) - 1, 'more layer')}." if len(layers) > 1 else ""
+        )
         message = (
             f"{len(units):,} of {len(worst.dead):,} units of {worst.path} ({listed}) have had no "
             f"gradient{when}.{others}"

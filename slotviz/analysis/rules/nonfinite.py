@@ -14,9 +14,8 @@ from slotviz.state.text import counted
 from slotviz.state.tiles import NAN, pool
 
 KIND = "nonfinite"
-_FOR_LOSS = (
-    "Check that batch for NaN or extreme values, and the loss for log(0) or a division by zero."
-)
+_FOR_LOSS = "Check that batch for NaN or extreme values, and the loss for log(0) or a zero divisor"
+_OR_BEFORE = '; if it is sound, the update before did it, and break_when("nonfinite") will show how'
 _FOR_STATE = (
     "Check the inputs for NaN, and look for a gradient that overflows or is undefined, such as "
     "that of sqrt(0); clipnorm or a lower learning rate may help."
@@ -32,7 +31,7 @@ class NonFinite(Rule):
         self._read_to = self.resumed_at
         self._episode = 0
         self._loss: tuple[int, float] | None = None  # The episode's first bad one.
-        self._is_placed = self._is_told = False
+        self._is_placed = self._is_told = self._is_in_doubt = False
 
     def booked(self) -> None:
         losses = self.history.losses(self._read_to)
@@ -86,8 +85,8 @@ class NonFinite(Rule):
         count = counted(int(look.stat(first, NONFINITE)), "element")
         where = f"{count} of {first[0]} ({first[1]}), the first being {value} at {index}"
         if len(variables) > 1:
-            tie = ", so none is known to be the source" if self.is_live else ""
-            where = f"{len(variables):,} variables at once ({quantities}){tie}: among them {where}"
+            tie = " at once, a tie" if self.is_live else ""
+            where = f"{len(variables):,} variables{tie} ({quantities}); among them {where}"
         elif len(bad) > 1:
             where += f"; in all, its {quantities}"
         last, is_exact = look.position - 1, True
@@ -95,6 +94,7 @@ class NonFinite(Rule):
             last, message = look.position, f"Values are not finite in {where}."
         elif self._loss and self._loss[0] >= look.finite_at:
             last = self._loss[0]
+            self._is_in_doubt = look.finite_at < last
             message = (
                 f"{self._loss_text()}. At step {look.step:,} values are not finite in {where}."
             )
@@ -117,7 +117,8 @@ class NonFinite(Rule):
         element: tuple[int, int] | None = None,
         is_exact: bool = True,
     ) -> None:
-        advice = _FOR_LOSS if self._loss else _FOR_STATE
+        is_loss_first = self._loss is not None and self._loss[0] == position
+        advice = f"{_FOR_LOSS}{_OR_BEFORE * self._is_in_doubt}." if is_loss_first else _FOR_STATE
         if not self.is_live:
             advice = "Training cannot go on from this state. Use an earlier checkpoint."
         elif not is_exact:

@@ -41,9 +41,8 @@ class StateReset(Rule):
             is_fresh = all(v.was_fresh for v in held) and any(v.update for v in held)
         else:
             is_fresh = all(_is_zero(look, each) for each in held)
-        when = f" at step {self.step(start)}" if self.is_live else ""
         if is_fresh and count >= _UNDER_WAY:
-            message = f"The slots are as new{when}, but the counter reads {count:,}."
+            message = f"The slots are as new, but the counter reads {count:,}."
             if formula.family in BIAS_CORRECTED:
                 message += " Bias correction is over, so the next steps are far too large."
         elif formula.count == look.updates and self._are_filled(held):
@@ -73,7 +72,7 @@ class StateReset(Rule):
                 and look.position > position
             ):
                 least = before * formula.beta2 ** (look.position - position)
-                fallen += [(each, position, least)] if 1e-30 < least / 2 > each.square else []
+                fallen += [(each, position, least)] if 1e-30 < 0.9 * least > each.square else []
         if fallen:
             first, position, least = fallen[0]
             message = (

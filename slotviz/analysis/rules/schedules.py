@@ -1,132 +1,139 @@
 """The `schedule` finding: a schedule that does not suit the `fit` that is about to run."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from slotviz.analysis.board import Board
 from slotviz.loops.planning import Outlook
 from slotviz.state.findings import Severity
+from slotviz.state.layout import Array
 from slotviz.state.text import counted
 
 KIND = "schedule"
 # Shares of the peak rate, and of the planned updates.
 _SPENT, _SPENT_FOR, _FLOOR_BY, _FLAT = 0.01, 0.5, 0.1, 0.01
-Verdict = tuple[str, Severity, int, str, str]  # A key, and the index of the update concerned.
+_CHECK_LENGTHS = "Check its lengths, which count steps, against this plan."
+
+
+class _Verdict(NamedTuple):
+    severity: Severity
+    point: int  # Of the plan.
+    message: str
+    advice: str
 
 
 def judge_plan(board: Board, outlook: Outlook) -> None:
+    """Only the first misfit is told, and each kind of misfit once."""
+    judge = _Judge(outlook, board.history.step)
+    checks = (judge.invalid, judge.restarted, judge.spent, judge.floor, judge.warming, judge.flat)
     with np.errstate(all="ignore"):
-        verdict = (
-            _invalid(outlook)
-            or _restarted(outlook, board.history.step)
-            or _misfit(outlook, board.history.step)
+        verdicts = ((check.__name__, check()) for check in checks)
+        key, verdict = next((each for each in verdicts if each[1]), ("", None))
+    earlier = board.get(KIND, key)
+    if verdict and (earlier is None or earlier.severity == "info" != verdict.severity):
+        position = int(outlook.plan.positions[verdict.point])
+        board.post(KIND, verdict.severity, position, [], verdict.message, verdict.advice, key=key)
+
+
+class _Judge:
+    def __init__(self, outlook: Outlook, step: int) -> None:
+        self._outlook, self._step = outlook, step
+        self._name, self._fit, self._rates = outlook.source, outlook.fit, outlook.plan.values
+        self._done = outlook.plan.positions - outlook.plan.positions[0]
+        self._updates, epochs = int(self._done[-1]) + 1, self._fit.epochs - self._fit.epoch
+        self._planned = (
+            f"the planned {counted(self._updates, 'update')} ({counted(epochs, 'epoch')})"
         )
-    if verdict and not (verdict[1] == "info" and board.get(KIND, verdict[0])):
-        key, severity, index, message, advice = verdict
-        position = int(outlook.plan.positions[index])
-        message = message.replace("{step}", f"{board.history.step_at(position):,}")
-        earlier = board.get(KIND, key)
-        if earlier is None or earlier.severity == "info":
-            board.post(KIND, severity, position, [], message, advice, key=key)
+        self._peak = np.fmax.reduce(np.r_[self._rates, outlook.earlier])
+        self._later_peak = np.fmax.reduce(outlook.later, initial=0)
+        # One epoch may be one of many calls, and early stopping plans more than it runs.
+        self._is_whole_run = epochs > 1 and not outlook.may_stop_early
+        self._severity: Severity = "warning" if self._is_whole_run else "info"
+        self._is_start = step <= self._fit.batches * (self._fit.epoch > self._fit.first_epoch)
 
-
-def _invalid(outlook: Outlook) -> Verdict | None:
-    values = outlook.plan.values
-    bad = ~np.isfinite(values) | (values < 0)
-    if not bad.any():
+    def invalid(self) -> _Verdict | None:
+        for point in np.flatnonzero(~np.isfinite(self._rates) | (self._rates < 0))[:1]:
+            message = f"{self._name} gives a learning rate of {self._at(point)}."
+            return _Verdict("error", point, message, "Keep it finite and at or above 0 throughout.")
         return None
-    index = int(np.argmax(bad))
-    message = f"{outlook.source} gives a learning rate of {values[index]:.3g} at step {{step}}."
-    advice = "Keep it finite and at or above 0 over the whole run, from step 0 on."
-    return "invalid", "error", index, message, advice
 
-
-def _restarted(outlook: Outlook, step: int) -> Verdict | None:
-    fit = outlook.fit
-    expected = fit.epoch * fit.batches // outlook.accumulation
-    varies = np.ptp(np.r_[outlook.plan.values, outlook.later]) > 0
-    if not (outlook.follows_counter and fit.first_epoch and step < expected / 2 and varies):
-        return None
-    message = (
-        f"fit resumes at initial_epoch={fit.first_epoch}, which would be step {expected:,}, but "
-        f"the optimizer's counter reads {step:,}. So {outlook.source} starts again from there."
-    )
-    advice = "Restore the optimizer with the weights, or assign optimizer.iterations."
-    return "restarted", "warning", 0, message, advice
-
-
-def _misfit(outlook: Outlook, step: int) -> Verdict | None:
-    values, fit, name = outlook.plan.values, outlook.fit, outlook.source
-    done = outlook.plan.positions - outlook.plan.positions[0]
-    updates, peak = int(done[-1]) + 1, float(np.nanmax(np.r_[values, outlook.earlier]))
-    planned = f"{counted(updates, 'update')} ({counted(fit.epochs - fit.epoch, 'epoch')})"
-    advice = "A schedule counts steps, not epochs: set its lengths from steps per epoch × epochs."
-    if outlook.accumulation > 1 and outlook.follows_counter:
-        advice = (
-            f"With accumulation the schedule counts batches, {outlook.accumulation} for each "
-            "update: multiply its lengths by that."
-        )
-    elif not outlook.follows_counter:
-        advice = "Check the function against the number of epochs."
-    # One epoch may be one of many calls, and early stopping plans more epochs than it runs.
-    is_whole_run = fit.epochs - fit.epoch > 1 and not outlook.may_stop_early
-    later_peak = np.nanmax(outlook.later, initial=0)
-
-    spent = _tail(values <= _SPENT * peak)
-    if not (peak or later_peak) or (
-        peak and spent is not None and done[spent] <= _SPENT_FOR * updates
-    ):
-        spent = spent or 0
-        if done[spent] or step == 0 or is_whole_run or not values.any():
-            message = (
-                f"{name} is down to {values[spent]:.3g} from a peak of {peak:.3g} at step "
-                f"{{step}}, and no higher for {100 - 100 * done[spent] / updates:.0f} % of the "
-                f"planned {planned}."
-            )
-            if not peak:
-                message = f"{name} gives a learning rate of 0 for all of the planned {planned}."
-            return (
-                "spent",
-                "info" if outlook.may_stop_early and done[spent] else "warning",
-                spent,
-                message,
-                advice,
-            )
-    floor = _tail(values == values[-1])
-    if floor and values[-1] < values[:floor].max() and done[floor] <= _FLOOR_BY * updates:
-        is_last_stair = not len(outlook.later) or outlook.later.min() >= values[-1]
-        if is_last_stair:
-            message = (
-                f"{name} reaches its floor of {values[-1]:.3g} at step {{step}}, after "
-                f"{100 * done[floor] / updates:.2g} % of the planned {planned}."
-            )
-            return (
-                "floor",
-                "warning" if is_whole_run and not step else "info",
-                floor,
-                message,
-                advice,
-            )
-    severity: Severity = "warning" if is_whole_run and not step else "info"
-    advice = "Check its lengths, which count steps, against this plan."
-    if (np.diff(values) >= 0).all() and values[-1] < later_peak / 2:
+    def restarted(self) -> _Verdict | None:
+        fit, outlook = self._fit, self._outlook
+        expected = fit.epoch * fit.batches // outlook.accumulation
+        varies = np.ptp(np.r_[self._rates, outlook.later]) > 0
+        if not (
+            outlook.follows_counter and fit.first_epoch and self._step < expected / 2 and varies
+        ):
+            return None
         message = (
-            f"{name} is still warming up at the end of the planned {planned}: it reaches "
-            f"{values[-1]:.3g} of {later_peak:.3g}."
+            f"fit resumes at initial_epoch={fit.first_epoch}, which would be step {expected:,}, "
+            f"but the optimizer's counter reads {self._step:,}. So {self._name} starts from there."
         )
-        return "warm-up", severity, len(values) - 1, message, advice
-    if (
-        np.ptp(values) < _FLAT * peak
-        and len(outlook.later)
-        and np.ptp(outlook.later) > _FLAT * peak
-        and not step
-    ):
+        advice = "Restore the optimizer with the weights, or assign optimizer.iterations."
+        return _Verdict("warning", 0, message, advice)
+
+    def spent(self) -> _Verdict | None:
+        if not self._rates.any() and (self._peak or not self._later_peak):
+            message = f"{self._name} gives a learning rate of 0 for all of {self._planned}."
+            return _Verdict("warning", 0, message, self._advice())
+        point = _tail(self._rates <= _SPENT * self._peak)
+        if point is None or not self._peak or self._share(point) > _SPENT_FOR:
+            return None
         message = (
-            f"{name} is flat at {values[0]:.3g} over the planned {planned}; it changes only later."
+            f"{self._name} is down from {self._peak:.3g} to {self._at(point)}, and no higher for "
+            f"{100 - 100 * self._done[point] / self._updates:.0f} % of {self._planned}."
         )
-        return "flat", severity, 0, message, advice
-    return None
+        severity: Severity = "info" if self._outlook.may_stop_early else "warning"
+        return _Verdict(severity, point, message, self._advice())
+
+    def floor(self) -> _Verdict | None:
+        rates, point = self._rates, _tail(self._rates == self._rates[-1])
+        if not point or rates[-1] >= rates[:point].max() or self._share(point) > _FLOOR_BY:
+            return None
+        if (self._outlook.later < rates[-1]).any():
+            return None  # It is only a stair.
+        message = (
+            f"{self._name} reaches its floor of {self._at(point)}, after "
+            f"{100 * self._done[point] / self._updates:.2g} % of {self._planned}."
+        )
+        return _Verdict(self._severity, point, message, self._advice())
+
+    def warming(self) -> _Verdict | None:
+        rates = self._rates
+        if not self._is_start or (np.diff(rates) < 0).any() or rates[-1] >= self._later_peak / 2:
+            return None
+        message = (
+            f"{self._name} is still warming up at the end of {self._planned}: it reaches "
+            f"{rates[-1]:.3g} of {self._later_peak:.3g}."
+        )
+        return _Verdict(self._severity, len(rates) - 1, message, _CHECK_LENGTHS)
+
+    def flat(self) -> _Verdict | None:
+        ever = np.ptp(np.r_[self._rates, self._outlook.later])
+        if not (self._is_start and np.ptp(self._rates) < _FLAT * self._peak < ever):
+            return None
+        message = (
+            f"{self._name} is flat at {self._rates[0]:.3g} over {self._planned}, and changes only "
+            "later."
+        )
+        return _Verdict(self._severity, 0, message, _CHECK_LENGTHS)
+
+    def _at(self, point: int) -> str:
+        return f"{self._rates[point]:.3g} at step {self._step + self._done[point]:,}"
+
+    def _share(self, point: int) -> float:
+        """Of all training up to the plan's end, since a resumed run may well be nearly done."""
+        return (self._step + self._done[point]) / (self._step + self._updates)
+
+    def _advice(self) -> str:
+        if not self._outlook.follows_counter:
+            return "Check the function against the number of epochs."
+        if (each := self._outlook.accumulation) > 1:
+            return f"With accumulation a schedule counts batches: multiply its lengths by {each}."
+        return "A schedule counts steps, not epochs: set its lengths from steps per epoch × epochs."
 
 
-def _tail(holds: np.ndarray) -> int | None:
+def _tail(holds: Array) -> int | None:
     """The index from which it holds to the end."""
     return int(np.max(np.flatnonzero(~holds), initial=-1)) + 1 if holds[-1] else None

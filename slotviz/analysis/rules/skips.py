@@ -9,7 +9,7 @@ KIND = "skipped-steps"
 # At the start, a scale may have to come down a long way.
 _STREAK, _FIRST_STREAK, _START = 8, 20, 5
 _ADVICE = (
-    "The gradients are not finite at any scale. Check the inputs and the loss for NaN, and "
+    "Those gradients were not finite at any scale: check the inputs and the loss for NaN, and "
     "compute the last layer and the loss in float32."
 )
 
@@ -17,7 +17,7 @@ _ADVICE = (
 class SkippedSteps(Rule):
     def prepare(self) -> None:
         self._read_to = self._start = self.resumed_at
-        self._worst = 0.0
+        self._longest, self._lowest = (0, 0), np.inf
 
     def booked(self) -> None:
         skips = self.history.points(SeriesKey(SKIPPED), self._read_to)
@@ -28,17 +28,19 @@ class SkippedSteps(Rule):
         limits = np.where(skips["position"] - self._start < _START, _FIRST_STREAK, _STREAK)
         is_aligned = len(scales) == len(skips)  # Either may have been pooled.
         bad = (streaks >= limits) | ((scales < 1) & (streaks > 1) if is_aligned else False)
-        at = int(np.argmax(np.where(bad, streaks, -1)))
-        if not bad[at] or streaks[at] <= self._worst:
+        if not bad.any():
             return
-        self._worst, position = streaks[at], int(skips["position"][at])
-        scale = scales[at if is_aligned else -1]
+        at = int(np.argmax(np.where(bad, streaks, -1)))
+        if streaks[at] > self._longest[1]:
+            self._longest = int(skips["position"][at]), int(streaks[at])
+        self._lowest = min(self._lowest, float(scales.min()))
+        position, streak = self._longest
         message = (
-            f"Loss scaling skipped {streaks[at]:,.0f} batches in a row at step "
-            f"{self.step(position)}, and its scale fell to {scale:.3g}."
+            f"Loss scaling skipped {streak:,} batches in a row at step {self.step(position)}, and "
+            f"its scale has been down to {self._lowest:.3g}"
         )
-        if scale < 1e-38:
-            message += " From a scale of 0, the next update writes NaN."
+        if is_zero := self._lowest < 1e-38:
+            message += ", at which the next update writes NaN"
         self.board.post(
-            KIND, "error" if scale < 1e-38 else "warning", position, [], message, _ADVICE
+            KIND, "error" if is_zero else "warning", position, [], f"{message}.", _ADVICE
         )

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from slotviz.analysis.rules.rule import Rule
+from slotviz.history.series import LEARNING_RATE, SeriesKey
 from slotviz.state.derived import UPDATE
 from slotviz.state.look import Look, Vitals
 
@@ -13,8 +14,8 @@ _LOSS_FACTOR, _GRADIENT_FACTOR = 20, 30
 # steep climb counts too.
 _WINDOW, _LAG, _FEWEST = 50, 3, 5
 _ADVICE = (
-    "Check that batch for outliers or wrong targets. clipnorm limits the harm, and a lower "
-    "learning rate helps if the data is sound."
+    "Check the data there for outliers or wrong targets, which clipnorm would tame; if it is "
+    "sound, lower the learning rate."
 )
 
 
@@ -56,9 +57,21 @@ class Spikes(Rule):
                 f"The loss jumped to {values[at]:.3g} at update {self.step(positions[at])}, "
                 f"{values[at] / recent[at]:.3g} times the highest of the updates before."
             )
+            text += self._rise_before(int(positions[at]))
             self._loss = int(positions[at]), text
             self.board.post(KIND, "warning", self._loss[0], [], text, _ADVICE)
             self.board.needs_frame = True
+
+    def _rise_before(self, position: int) -> str:
+        rates = self.history.points(SeriesKey(LEARNING_RATE), position - _WINDOW // 5)
+        rates = rates[rates["position"] <= position]
+        values = rates["value"]
+        for at in np.flatnonzero(values[1:] > 2 * values[:-1])[-1:]:
+            return (
+                f" The learning rate had risen from {values[at]:.3g} to {values[at + 1]:.3g} at "
+                f"step {self.step(rates['position'][at + 1])}."
+            )
+        return ""
 
     def state_was_set(self) -> None:
         self._looks = 0

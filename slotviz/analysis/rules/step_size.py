@@ -30,7 +30,8 @@ class StepSize(Rule):
             return
         order = sorted(shares, key=shares.__getitem__, reverse=True)
         rate = next((each.rate for each in look.matrices() if each.rate is not None), None)
-        usual = f"{'' if rate is None else f' at a learning rate of {rate:.3g}'}; 0.001 is usual."
+        at_rate = "" if rate is None else f" at a learning rate of {rate:.3g}"
+        usual = f"{at_rate}, where a thousandth is usual."
 
         typical = statistics.median(shares.values()) / look.updates
         is_large = typical > (_LARGE_EARLY if early else _LARGE)

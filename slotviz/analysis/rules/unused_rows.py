@@ -32,7 +32,7 @@ class UnusedRows(Rule):
             )
             message = (
                 f"{len(rows):,} of {first.shape[0]:,} rows of {first.path} show no gradient: "
-                f"{listing(rows[:9].tolist()).replace(' and 1 more', ' …')}.{others}"
+                f"{listing(rows.tolist())}.{others}"
             )
             advice = f"They belong to {owners}, so their weights have learned nothing."
             where = (self.history.segments[-1].start, [v.path for v, *_ in found], message, advice)
