@@ -117,7 +117,7 @@ def _frozen_but_passed() -> Run:
 
 class _RawGain(layers.Layer):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(name="raw")
         self.gain = tf.Variable(1.0)
 
     def call(self, x: Any) -> Any:

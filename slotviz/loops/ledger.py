@@ -88,9 +88,9 @@ class Ledger:
             if counter and start in jumps:
                 self.see_counter(int(counter.values[start]) - int(applied[start]))
             updates = start + np.flatnonzero(applied[start:stop])
-            reached = (
-                int(counter.values[stop - 1]) if counter and counter.present[stop - 1] else None
-            )
+            # A batch that ran out of data may have been counted, and written nothing.
+            read = counter.values[start:stop][counter.present[start:stop]] if counter else ()
+            reached = int(read[-1]) if len(read) else None if len(updates) else self._counter
             positions[updates] = self.advance(len(updates), reached)
 
         for key, source, column in self._series(columns, applied):
@@ -122,8 +122,9 @@ class Ledger:
             self._history.extend(SeriesKey(BATCHES), at[applied], counts[applied], "applied")
         self._batches += len(applied)
         for channel, scale in columns.items():
-            if channel.kind == "state" and channel.name in SCALE_NAMES and scale.present.all():
-                self.add_skips(~(applied | (fed.present if fed else False)), scale.values, at)
+            if channel.kind == "state" and channel.name in SCALE_NAMES:
+                skipped, ran = ~(applied | (fed.present if fed else False)), scale.present
+                self.add_skips(skipped[ran], scale.values[ran], at[ran])
 
     def amend_taps(self, position: int, columns: Mapping[Channel, Column]) -> None:
         """Takes one batch that has been booked, for the taps that came after its update."""

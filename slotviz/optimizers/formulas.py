@@ -34,7 +34,7 @@ _FAMILIES: dict[str, Family] = {
     "Lion": "lion",
     "MomentumOptimizer": "momentum",
 }
-_SQUARES = (m.SQUARE, m.RHO_SQUARE, m.SQUARE_SUM, m.INFINITY_NORM)
+_SQUARES = (m.SQUARE, m.RHO_SQUARE, m.RHO_SQUARE_FROM_ONE, m.SQUARE_SUM, m.INFINITY_NORM)
 # Where a subclass can change the step, beside the adapter's update rule.
 _AROUND_THE_RULE = ("_apply_weight_decay", "_backend_apply_gradients", "_distributed_apply")
 Number = Callable[[Any], float | None]
@@ -71,6 +71,8 @@ def formula_of(
             formula = replace(formula, epsilon=number("epsilon"))
         if family in BIAS_CORRECTED:
             beta1, beta2 = number("beta_1", "beta1"), number("beta_2", "beta2")
+            if not (0 <= beta1 <= 1 and 0 <= beta2 <= 1) or (count or 0) < 0:
+                return None
             powers = (0.0, 0.0) if count is None else (beta1**count, beta2**count)
             return replace(formula, mean=slot(m.MEAN), beta1=beta1, beta2=beta2, powers=powers)
         if family in ("lion", "momentum"):
@@ -117,7 +119,9 @@ def live_formula(leaf: Node, number: Number) -> Formula | None:
     first, second = powers.get("beta1_power"), powers.get("beta2_power")
     if first is None or second is None or not formula.beta2:
         return None
-    return replace(formula, powers=(first / (formula.beta1 or 1), second / formula.beta2))
+    # Before the first update, rounding may put them above 1.
+    first, second = min(1, first / (formula.beta1 or 1)), min(1, second / formula.beta2)
+    return replace(formula, powers=(first, second))
 
 
 def writes_alone(root: Node) -> bool:

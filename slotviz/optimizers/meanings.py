@@ -19,6 +19,9 @@ LAST_STEP = Meaning(
     True,
 )
 RHO_SQUARE = Meaning("Running mean of the squared gradient.", "v ← ρ·v + (1−ρ)·g²", False)
+RHO_SQUARE_FROM_ONE = Meaning(
+    "Running mean of the squared gradient. It starts at 1.", "v ← decay·v + (1−decay)·g²", False
+)
 RHO_MEAN = Meaning("Running mean of the gradient, for centring.", "a ← ρ·a + (1−ρ)·g", True)
 RMS_STEP = Meaning(
     "Accumulated normalised step, subtracted from the weight. Not the hyperparameter.",

@@ -18,11 +18,7 @@ MEANINGS = {
     },
     "AdamOptimizer": m.SHORT_ADAM,
     "RMSPropOptimizer": {
-        "rms": Meaning(
-            "Running mean of the squared gradient. It starts at 1.",
-            "v ← decay·v + (1−decay)·g²",
-            False,
-        ),
+        "rms": m.RHO_SQUARE_FROM_ONE,
         "momentum": m.RMS_STEP,
         "mg": m.RHO_MEAN,
     },

@@ -8,7 +8,7 @@ import pytest
 
 import slotviz
 from slotviz.notebook.service import Service
-from tests.keras3.models import X, Y, decay, decayed, fit, mlp
+from tests.keras3.models import X, Y, decay, decayed, each_batch, fit, mlp
 
 JAX = keras.config.backend() == "jax"
 
@@ -102,3 +102,16 @@ def test_a_view_on_another_thread_does_not_disturb_training():
     clicker.join()
     np.testing.assert_equal(values(model.variables), values(twin.variables))
     assert len({reply["result"]["position"] for reply in replies if reply["result"]["live"]}) > 5
+
+
+def test_findings_set_slot_and_a_stop_during_fit():
+    model, x = mlp(keras.optimizers.Adam()), X.copy()
+    x[24, 0] = np.nan
+    run = slotviz.watch(model, every=1)
+    run.break_when("nonfinite", "stop")
+    plant = each_batch(lambda batch: batch == 2 and run.set_slot("a/bias", "velocity", 100))
+    fit(model, x, callbacks=[plant])
+    assert [(each.kind, each.step) for each in run.findings] == [("nonfinite", 6)]
+    assert int(values([model.optimizer._iterations])[0]) == 7
+    assert run.stats("a/bias", "velocity")["min"][3] == pytest.approx(99.9, abs=0.01)
+    assert run.stats("a/bias", "derived/gradient")["step"][:5].tolist() == [1, 2, 3, 4, 5]

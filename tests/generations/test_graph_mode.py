@@ -324,3 +324,64 @@ def test_an_update_inside_a_cond_counts_only_when_it_happens(session, make):
         [0, 1],
         [0.125] * 2,
     )
+
+
+@pytest.mark.parametrize("resource", [True, False])
+def test_set_slot_and_a_breakpoint_in_a_finalized_graph(session, resource):
+    problem, optimizer = Problem(resource), v1.train.MomentumOptimizer(0.1, 0.5)
+    train = optimizer.minimize(0 * problem.loss)
+    session.run(v1.global_variables_initializer())
+    session.graph.finalize()
+    with slotviz.watch(None, optimizer, session=session) as run:
+        run.set_slot("dense/bias", "momentum", [8.0, 16.0])
+        run.break_when(2, "stop")
+        problem.train(session, train)
+    close(session.run(problem.bias), [-0.1 * (4 + 2), -0.1 * (8 + 4)])
+
+
+def test_a_session_names_who_set_the_rate(session, tmp_path):
+    problem, rate = Problem(), tf.Variable(0.01, trainable=False)
+    optimizer = v1.train.AdamOptimizer(rate)
+    train, saver = optimizer.minimize(problem.loss), v1.train.Saver([rate])
+    session.run(v1.global_variables_initializer())
+    path = saver.save(session, str(tmp_path / "rate"))
+    with slotviz.watch(None, optimizer, session=session) as run:
+        for change in (
+            lambda: session.run(rate.assign(0.002)),
+            lambda: saver.restore(session, path),
+        ):
+            problem.train(session, train)
+            change()
+        problem.train(session, train)
+    changes = next(each for each in run.figure("timeline").data if each.name == "changes")
+    assert changes.text == (
+        "step 6: 0.01 → 0.002 (user code)",
+        "step 12: 0.002 → 0.01 (a checkpoint load)",
+    )
+
+
+@pytest.mark.parametrize("name", ["SGD", "RMSprop", "Adagrad", "Adadelta", "Adam", "Adamax", "v1"])
+def test_the_gradient_and_set_slot_in_a_session(session, name):
+    problem = Problem()
+    weights = [problem.kernel, problem.bias]
+    if name == "v1":
+        optimizer = v1.train.AdamOptimizer(0.1)
+        train = optimizer.minimize(problem.loss)
+    else:
+        settings = {"momentum": 0.5} if name == "SGD" else {"epsilon": 0.05}
+        optimizer = getattr(optimizer_v1, name)(lr=0.1, **settings)
+        train = optimizer.get_updates(problem.loss, weights)
+    gradient = tf.gradients(problem.loss, problem.kernel)[0]
+    session.run(v1.global_variables_initializer())
+    with slotviz.watch(weights, optimizer, session=session, every=1) as run:
+        problem.train(session, train, 3)
+        expected = session.run(gradient, problem.feed(3))
+        session.run(train, problem.feed(3))
+        found = run.figure("heatmap", "dense/kernel", "derived/gradient", 4).data[0].z
+        np.testing.assert_allclose(found, expected, atol=1e-3)
+        slot = next(iter(slotviz.slots(weights, optimizer, session=session)["dense/bias"]))
+        run.set_slot("dense/bias", slot, 3)
+        assert slotviz.slots(weights, optimizer, session=session)["dense/bias"][slot].tolist() == [
+            3,
+            3,
+        ]

@@ -50,7 +50,7 @@ class _Judge:
         # One epoch may be one of many calls, and early stopping plans more than it runs.
         self._is_whole_run = epochs > 1 and not outlook.may_stop_early
         self._severity: Severity = "warning" if self._is_whole_run else "info"
-        self._is_start = step <= self._fit.batches * (self._fit.epoch > self._fit.first_epoch)
+        self._is_start = step <= 2 * self._fit.batches * (self._fit.epoch > self._fit.first_epoch)
 
     def invalid(self) -> _Verdict | None:
         for point in np.flatnonzero(~np.isfinite(self._rates) | (self._rates < 0))[:1]:
