@@ -27,6 +27,14 @@ EXPECTED = {
         "Weights restored: 2 of 2. Optimizer state was not",
         "the counter was not: beta1_power",
     ],
+    "examples/three-broken-runs.ipynb": [
+        "update 37 has NaN in row 1200",
+        "filled in: []",
+        "ten steps: ['schedule']",
+        "ten epochs: []",
+        "frozen only: ['frozen-moving']",
+        "compiled again: []",
+    ],
     "examples/step-size-drops.ipynb": ["drops at steps [100 250] to [0.05  0.005]"],
 }
 
