@@ -32,7 +32,7 @@ def loading(collector: Collector, call: Call) -> Steps:
     history.markers = [*history.markers, (history.position, f"loaded {name}")]
     with collector.working():
         if history.position == history.segments[-1].start:  # Else its frame shows what was trained.
-            collector.take_frame()
+            collector.readings.take_frame()
         found = [
             replace(finding, step=history.step) for finding in _assess(collector, path, name, rate)
         ]

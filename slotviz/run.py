@@ -45,7 +45,7 @@ class Run(RunData):
         self._patches = Patches(collector.report)
         if self._fit_hooks:
             self._patches.around(model, "load_weights", partial(loading, collector))
-        collector.observe(Diagnoser(collector.history, collector.halts))
+        collector.readings.observe(Diagnoser(collector.history, collector.halts))
         if Outputs.can_show():
             collector.halts.show_view = self.show
 

@@ -1,4 +1,4 @@
-"""The work done between two training calls: draining, frames, and jobs from the view."""
+"""Keeping slotviz's work between two training calls, and from ever failing them."""
 
 import contextlib
 import logging
@@ -7,11 +7,10 @@ import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from time import perf_counter, thread_time
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from slotviz.history.frames import Frame
 from slotviz.history.history import History
 from slotviz.history.series import LOSS, SeriesKey, Source
 from slotviz.loops import call_site
@@ -19,31 +18,16 @@ from slotviz.loops.eager_feed import EagerFeed
 from slotviz.loops.feed import Feed
 from slotviz.loops.halts import Halts
 from slotviz.loops.journal import in_function
-from slotviz.loops.ledger import Ledger, state_key
-from slotviz.loops.looking import Looker
+from slotviz.loops.ledger import Ledger
 from slotviz.loops.pacing import Pacer
-from slotviz.loops.planning import Fit, Outlook, outlook
 from slotviz.loops.rate_watch import RateWatch
+from slotviz.loops.readings import Readings
 from slotviz.loops.session_feed import SessionFeed
 from slotviz.optimizers.session_subject import SessionSubject
 from slotviz.optimizers.subject import Inventory, Subject
-from slotviz.state.catalog import VALUE, Catalog
-from slotviz.state.look import Look
-from slotviz.state.summary import MEAN
+from slotviz.state.catalog import Catalog
 
 _log = logging.getLogger("slotviz")
-
-
-class Observer(Protocol):
-    """What draws findings from the collector's work."""
-
-    @property
-    def needs_frame(self) -> bool: ...
-    def booked(self) -> None: ...
-    def looked(self, look: Look) -> None: ...
-    def planned(self, outlook: Outlook) -> None: ...
-    def resumed(self) -> None: ...
-    def state_was_set(self) -> None: ...
 
 
 class _Work:
@@ -85,13 +69,9 @@ class Collector:
         self._paths: dict[Hashable, str] = {}  # All that is kept of the inventory once detached.
         self._stale = True
         self._reported: set[str] = set()
-        self.looker, self.halts = Looker(subject, history), Halts(self)
-        self.rates: RateWatch | None = None
-        self.updates_per_call = 1  # As last seen.
-        self._observer: Observer | None = None
-        self._first_look: Look | None = None
         self._calling_thread: int | None = None
-        self._keeps_next = self._hurried = False
+        self.rates: RateWatch | None = None
+        self.readings, self.halts = Readings(self), Halts(self)
 
     @property
     def in_fit(self) -> bool:
@@ -104,21 +84,14 @@ class Collector:
     def start(self) -> None:
         with self.working():
             self.follow_optimizer()
-            self.take_frame()
-
-    def observe(self, observer: Observer) -> None:
-        self._observer, look, self._first_look = observer, self._first_look, None
-        with self.working():
-            if look:
-                observer.looked(look)
+            self.readings.take_frame()
 
     def follow_optimizer(self) -> None:
         """Moves the hooks to the model's optimizer, if that has been replaced."""
         if self.subject.optimizer is self._optimizer:
             return
         self._stale = True
-        if self.feed:
-            self._drain()
+        self.readings.drain()
         self._unhook()
         self._optimizer = self.subject.optimizer
         if root := self.subject.tree():
@@ -135,14 +108,13 @@ class Collector:
         if self.rates:
             self.rates.close()
         self.feed = self.rates = self._optimizer = None
-        self.looker.forget()
+        self.readings.looker.forget()
 
     def close(self) -> None:
         with self._lock:
             self._unhook()
             self.halts.close()
-            self.looker.release()
-            self._observer = None
+            self.readings.close()
             self._paths, self._inventory = self._inventory.paths, Inventory(Catalog(), {})
             self.subject.release()
             self.history.status = "detached"
@@ -178,21 +150,10 @@ class Collector:
             self._depth += 1
             if self._depth > 1:
                 return
-            now = perf_counter()
-            self.pacer.call_started(now)
+            self.pacer.call_started(perf_counter())
             self._calling_thread = threading.get_ident()
-            if not (trains and self.feed):
-                return
-            if self.pacer.is_resting:
-                self._resume()
-            if self._keeps_next:
-                self._drain()
-                if not self.history.frames.all:
-                    self.take_frame()
-                self._keeps_next = False
-                self.inventory()
-                self.looker.begin()
-                self.pacer.worked(perf_counter() - now)
+            if trains and self.feed:
+                self.readings.before_call()
 
     def leave(self, trains: bool = True) -> None:
         with self.working():
@@ -203,10 +164,9 @@ class Collector:
             self.pacer.call_ended(now)
             if trains:
                 self.history.status = "training"
-                self._after_call(self.feed)
-            elif self.looker.began_at is not None:
-                self.looker.forget()
-                self._keeps_next = True
+                self.readings.after_call(self.feed, self._stale)
+            else:
+                self.readings.drop_sample()
             if self._jobs or self.on_progress:
                 self.serve()
             self.pacer.worked(perf_counter() - now)
@@ -219,38 +179,10 @@ class Collector:
     def is_in_call_here(self) -> bool:
         return bool(self._depth) and self._calling_thread == threading.get_ident()
 
-    def keep_next_update(self) -> None:
-        self._keeps_next = True
-
-    def hurry(self) -> None:
-        """Something is worth a look as soon as this call has ended."""
-        self._hurried = True
-
     def pin_frame(self, is_last: bool = False) -> None:
         self.catch_up(True, is_last)
         for frame in self.history.frames.all[-1:]:
             frame.pinned = True
-
-    def before_resuming(self) -> None:
-        self._keeps_next |= self.halts.is_near(self.history.step + self.updates_per_call)
-
-    def state_was_set(self) -> None:
-        self.history.model_revision += 1
-        if self._observer:
-            self._observer.state_was_set()
-
-    def plan(self, fit: Fit) -> None:
-        with self.working():
-            ahead = (
-                outlook(self.history, line, fit)
-                for line in (self.rates.lines if self.rates else ())
-            )
-            if found := next(filter(None, ahead), None):
-                self.history.plan = found.plan
-                self.history.series_revision += 1
-                if self._observer:
-                    self._observer.planned(found)
-        self.serve()
 
     def serve(self) -> None:
         """Runs what has been waiting for training to be between calls."""
@@ -263,7 +195,7 @@ class Collector:
         """Runs `job` now if that is safe, else when the call under way has ended."""
         with self._lock:
             self._jobs.append(job)
-            if not self._depth and self.subject.lent_to is None:
+            if not self._depth and self.subject.lent_to in (None, threading.get_ident()):
                 with self.charged():
                     self._run_jobs()
 
@@ -284,10 +216,10 @@ class Collector:
             if self.subject.is_gone or self.subject.lent_to not in (None, threading.get_ident()):
                 return False
             self.follow_optimizer()
-            self._drain()
+            self.readings.drain()
             # A restore before any update clears the frames.
-            if frame or not self.history.frames.all or self._needs_frame():
-                self.take_frame(is_last)
+            if frame or not self.history.frames.all or self.readings.needs_frame:
+                self.readings.take_frame(is_last)
             self.inventory()
             return True
         return False
@@ -303,7 +235,7 @@ class Collector:
             self.pin_frame(is_last=True)
             self.history.status = "idle"
             self.pacer.rest()
-            self.pacer.is_resting = True
+            self.readings.rest()
             self.halts.rest()
             self.serve()
 
@@ -334,112 +266,10 @@ class Collector:
         if self._stale and self.history.status != "detached":
             self._stale = False
             self._inventory = self.subject.inventory()
-            self.history.set_catalog(self.looker.survey(self._inventory))
+            self.history.set_catalog(self.readings.looker.survey(self._inventory))
             self.halts.survey()
             self.history.optimizers = self._inventory.optimizers
         return self._inventory
-
-    def take_frame(self, is_last: bool = False) -> None:
-        started = perf_counter()
-        try:
-            self._stale = True
-            self.inventory()
-            self._look(True, is_last)
-            self._log_scalars(self.history.frames.all[-1])
-        finally:
-            self.pacer.framed(perf_counter() - started)
-
-    def _look(self, framed: bool, is_last: bool = False) -> None:
-        look = self.looker.look(framed, is_last)
-        self.updates_per_call = look.updates or self.updates_per_call
-        if self._observer is None:
-            self._first_look = look
-        else:
-            with self.working():
-                self._observer.looked(look)
-
-    def _drain(self) -> None:
-        if self.feed:
-            self.feed.drain()
-            with self.working():
-                if self.rates:
-                    self.rates.check()
-                if self._observer:
-                    self._observer.booked()
-
-    def _needs_frame(self) -> bool:
-        return self._observer is not None and self._observer.needs_frame
-
-    def _resume(self) -> None:
-        """Training begins, or goes on after a rest in which anything may have been changed."""
-        self._keeps_next = True
-        self.pacer.resume()
-        if self._observer:
-            self._observer.resumed()
-
-    def _log_scalars(self, frame: Frame) -> None:
-        """The optimizer's scalars that no hook can record at every update."""
-        if self.ledger.latest_update == frame.position - 1 >= self.history.segments[-1].start:
-            for (path, name), quantity in frame.catalog.quantities.items():
-                key = state_key(frame.catalog.by_path[path].name)
-                if (
-                    name == VALUE
-                    and not quantity.layout.shape
-                    and not self.history.reaches(key, frame.position - 1)
-                ):
-                    self.log_at(
-                        frame.position - 1, key, frame.summary((path, name)).stats[MEAN], "applied"
-                    )
-
-    def _after_call(self, feed: Feed) -> None:
-        history, pacer, began = self.history, self.pacer, self.looker.began_at
-        urgent = feed.must_drain() or began is not None or self._stale or self._hurried
-        if pacer.look_due():
-            self._keeps_next = True
-        if not (urgent or self.halts.is_set or pacer.drain_due() or pacer.frame_due(0, 0)):
-            return
-        with self.working():
-            started, self._hurried = perf_counter(), False
-            self.inventory()
-            self._drain()
-            history.enforce_budget()
-            history.cost = pacer.cost
-            pacer.drained(perf_counter() - started)
-        with self.working():
-            if began == history.position:  # An accumulated or skipped batch.
-                self.looker.forget()
-                began, self._keeps_next = None, True
-            self._look_if_due(has_update=began is not None)
-            step = history.step + self.updates_per_call
-            self._keeps_next |= self.halts.is_near(step) or (
-                pacer.every is not None and pacer.frame_due(step, history.step)
-            )
-
-    def _look_if_due(self, has_update: bool) -> None:
-        spoiled = self.halts.watches_values and not self.looker.stays_finite()
-        if spoiled or self._needs_frame() or self._frame_due(has_update):
-            self.take_frame()
-        elif has_update:
-            started = perf_counter()
-            self._look(framed=False)
-            self.pacer.looked(2 * (perf_counter() - started))  # It took two samples.
-            if self._needs_frame():
-                self.take_frame()
-
-    def _frame_due(self, has_update: bool) -> bool:
-        history = self.history
-        last = history.frames.all[-1] if history.frames.all else None
-        if last is None or last.position < history.segments[-1].start:
-            return True
-        if last.position == history.position:
-            return False
-        due = self.pacer.frame_due(history.step, history.step_at(last.position))
-        if self.pacer.every is not None:
-            return due
-        if last.catalog.stored != history.catalog.stored:
-            return True
-        self._keeps_next |= due and not has_update  # A frame waits a step, to show that update.
-        return due and has_update
 
     def _run_jobs(self) -> None:
         while self._jobs:

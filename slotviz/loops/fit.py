@@ -69,7 +69,7 @@ class FitHooks:
             # The weights may have been built or loaded since the frame that `watch` took.
             untrained = history.position == history.segments[-1].start
             if untrained or history.frames.all[-1].position != history.position:
-                collector.take_frame()
+                collector.readings.take_frame()
             collector.fit_thread, history.status = threading.get_ident(), "training"
             self._first_epoch, self._is_planned, self._stopped = None, False, False
             self._batches_seen, history.plan = 0, None
@@ -101,11 +101,13 @@ class FitHooks:
         if batches and epochs and not self._is_planned:
             self._is_planned = True
             fit = Fit(self._first_epoch, epoch, int(epochs), int(batches), self._callbacks)
-            self._collector.plan(fit)
+            with self._collector.working():
+                self._collector.readings.plan(fit)
+            self._collector.serve()
 
     def begin_fit_batch(self, batch: int) -> None:
         if batch == self._last_batch:  # So that the frame at the end shows its update.
-            self._collector.keep_next_update()
+            self._collector.readings.keeps_next = True
         self.begin_batch()
 
     def halt_fit(self, batch: int) -> None:
@@ -148,7 +150,7 @@ class FitHooks:
                         self._log_loss(feed, logs[LOSS])
             if logs and (is_finite := _is_finite(logs.get(LOSS))) != self._loss_was_finite:
                 self._loss_was_finite = is_finite
-                self._collector.hurry()
+                self._collector.readings.is_hurried = True
         finally:
             self._collector.leave()
 

@@ -176,7 +176,7 @@ class Halts:
         collector, history = self._collector, self._history
         collector.pin_frame()
         where = f"at step {history.step:,}" + (f" on {why}." if why else ".")
-        if (updates := collector.updates_per_call) > 1:
+        if (updates := collector.readings.updates_per_call) > 1:
             late = counted(updates - 1, "update")
             where += f" Each call runs {updates:,} updates, so this may be up to {late} late."
         if action == "pause":
@@ -212,7 +212,7 @@ class Halts:
         finally:  # Also on an interrupt.
             self._halt = None
             self._publish()
-            collector.before_resuming()
+            collector.readings.look_ahead()
 
     def _require_possible(self) -> None:
         if self._history.status == "detached":

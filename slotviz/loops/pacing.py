@@ -17,8 +17,6 @@ class Pacer:
         self.every, self.budget = every, budget
         self.trained = 0.0
         self.spent = 0.0
-        self.is_resting = True  # Between two stretches of training, such as calls of `fit`.
-        self._calls = 0
         self._marked: float | None = None
         self._frame_costs: deque[float] = deque(maxlen=3)
         self._next_frame = self._next_drain = 0.0
@@ -44,14 +42,6 @@ class Pacer:
 
     def rest(self) -> None:
         self._marked = None
-
-    def resume(self) -> None:
-        self.is_resting, self._calls = False, 0
-
-    def look_due(self) -> bool:
-        """Asked after each call. Most faults show early, so calls 1, 2, 4, 8 … get a look."""
-        self._calls += 1
-        return self._calls & (self._calls + 1) == 0
 
     def drain_due(self) -> bool:
         return self.every is not None or self.trained >= self._next_drain

@@ -6,6 +6,7 @@ import numpy as np
 
 from slotviz.errors import SlotvizError
 from slotviz.loops.collector import Collector
+from slotviz.loops.eager_feed import EagerFeed
 from slotviz.loops.journal import in_function
 from slotviz.optimizers.tensors import is_variable, to_array
 from slotviz.state.catalog import Quantity
@@ -17,11 +18,15 @@ def set_slot(collector: Collector, path: str, slot: str, value: Any) -> None:
     history = collector.history
     if history.status == "detached":
         raise SlotvizError("This run is detached. Start another with slotviz.watch(model).")
-    if in_function() or collector.is_in_call_here():
+    feed, is_in_call = collector.feed, collector.is_in_call_here()
+    if in_function() or (is_in_call and isinstance(feed, EagerFeed) and feed.hooks.executing):
         raise SlotvizError(
             "set_slot cannot run inside a training step. Call it between two: from a callback, "
             "or after apply_gradients or the tf.function has returned."
         )
+    if is_in_call:  # From a Keras callback that stands before `slotviz.Callback`.
+        with collector.working():
+            collector.inventory()
     variable = history.catalog.by_path.get(path)
     if variable is None:
         raise unknown("variable", path, history.catalog.by_path)
@@ -34,10 +39,19 @@ def set_slot(collector: Collector, path: str, slot: str, value: Any) -> None:
     def write() -> None:
         collector.catch_up()
         collector.subject.write(collector.inventory().variables[path, slot], values)
-        history.markers = [*history.markers, (history.position, f"set {slot} of {path}")]
-        collector.state_was_set()
+        collector.readings.state_was_set()
+        history.model_revision += 1
 
-    collector.between_updates(write)
+    def mark() -> None:
+        history.markers = [*history.markers, (history.position, f"set {slot} of {path}")]
+
+    if is_in_call:
+        collector.readings.is_hurried = True
+        with collector.working():
+            write()
+    else:
+        collector.between_updates(write)
+    collector.between_updates(mark)
 
 
 def _checked(value: Any, slot: Quantity, what: str) -> Array:

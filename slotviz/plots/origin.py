@@ -72,7 +72,7 @@ class Training:
 
     def _derived(self, path: str, quantity: Quantity, windows: Mapping[str, Window]) -> list[Panel]:
         """What takes two states comes from the latest frame that has it."""
-        tensor = self._collector.looker.at_full_resolution(path, quantity.name)
+        tensor = self._collector.readings.looker.at_full_resolution(path, quantity.name)
         if tensor is not None:
             return _panels([replace(quantity, sampled=False)], [tensor], windows)
         key = path, quantity.name

@@ -250,3 +250,18 @@ def test_a_bad_value_is_refused_and_the_slot_keeps_its_own(slot, value, message)
     with pytest.raises(slotviz.SlotvizError, match=message):
         slotviz.watch(model, optimizer).set_slot("dense/kernel", slot, value)
     assert slotviz.diff(before, slotviz.snapshot(model, optimizer)).same
+
+
+def test_set_slot_from_a_callback_that_stands_before_slotviz_own():
+    generation, watcher = NEWEST, slotviz.Callback(every=1)
+
+    class Fill(generation.keras.callbacks.Callback):
+        def on_train_batch_end(self, batch, logs=None):
+            if batch == 0:
+                watcher.run.set_slot("dense/bias", generation.moments[1], 7)
+
+    model, *_ = loops.fit(generation, generation.adam)
+    model.fit(X.reshape(-1, 3), Y.reshape(-1, 2), 4, verbose=0, callbacks=[Fill(), watcher])
+    assert watcher.run.stats("dense/bias", generation.moments[1])["min"][0] == 7
+    assert watcher.run._current().markers[0][0] == 1
+    assert 1 not in watcher.run.stats("dense/bias", "derived/gradient")["step"]

@@ -124,7 +124,7 @@ def test_a_subclass_inherits_the_formula_only_with_the_update(generation):
     run, _ = train(variable(generation), changed(0.1))
     assert offered(run) == set()
     assert run.stats("w", "derived/update")["step"].tolist() == [1, 2, 3, 4]
-    with pytest.raises(slotviz.SlotvizError, match="'derived/rate'. Choose from 'derived/ratio'"):
+    with pytest.raises(slotviz.SlotvizError, match=r"'derived/rate'\. Choose from 'derived/ratio'"):
         run.stats("w", "derived/rate")
 
 

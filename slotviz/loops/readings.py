@@ -1,0 +1,190 @@
+"""When to drain, look and take frames, and telling an observer what came of it."""
+
+from time import perf_counter
+from typing import TYPE_CHECKING, Protocol
+
+from slotviz.history.frames import Frame
+from slotviz.loops.feed import Feed
+from slotviz.loops.ledger import state_key
+from slotviz.loops.looking import Looker
+from slotviz.loops.planning import Fit, Outlook, outlook
+from slotviz.state.catalog import VALUE
+from slotviz.state.look import Look
+from slotviz.state.summary import MEAN
+
+if TYPE_CHECKING:
+    from slotviz.loops.collector import Collector
+
+
+class Observer(Protocol):
+    """What draws findings from the readings."""
+
+    @property
+    def needs_frame(self) -> bool: ...
+    def booked(self) -> None: ...
+    def looked(self, look: Look) -> None: ...
+    def planned(self, outlook: Outlook) -> None: ...
+    def resumed(self) -> None: ...
+    def state_was_set(self) -> None: ...
+
+
+class Readings:
+    """The collector calls these only between two calls of training, and under its lock."""
+
+    def __init__(self, collector: "Collector") -> None:
+        self._collector, self._history, self._pacer = collector, collector.history, collector.pacer
+        self.looker = Looker(collector.subject, collector.history)
+        self.updates_per_call = 1  # As last seen.
+        self.keeps_next = False  # Whether to sample the state before the next call.
+        self.is_hurried = False  # Whether to drain as soon as this call has ended.
+        self._observer: Observer | None = None
+        self._first_look: Look | None = None
+        self._is_resting = True
+        self._calls = 0
+
+    @property
+    def needs_frame(self) -> bool:
+        return self._observer is not None and self._observer.needs_frame
+
+    def observe(self, observer: Observer) -> None:
+        self._observer, look, self._first_look = observer, self._first_look, None
+        with self._collector.working():
+            if look:
+                observer.looked(look)
+
+    def close(self) -> None:
+        self.looker.release()
+        self._observer = self._first_look = None
+
+    def rest(self) -> None:
+        self._is_resting = True
+
+    def state_was_set(self) -> None:
+        self.drop_sample()
+        if self._observer:
+            self._observer.state_was_set()
+
+    def plan(self, fit: Fit) -> None:
+        rates, history = self._collector.rates, self._history
+        ahead = (outlook(history, line, fit) for line in (rates.lines if rates else ()))
+        if found := next(filter(None, ahead), None):
+            history.plan = found.plan
+            history.series_revision += 1
+            if self._observer:
+                self._observer.planned(found)
+
+    def drain(self) -> None:
+        collector = self._collector
+        if collector.feed:
+            collector.feed.drain()
+            with collector.working():
+                if collector.rates:
+                    collector.rates.check()
+                if self._observer:
+                    self._observer.booked()
+
+    def take_frame(self, is_last: bool = False) -> None:
+        started = perf_counter()
+        try:
+            self._collector.structure_changed()
+            self._collector.inventory()
+            self._look(True, is_last)
+            self._log_scalars(self._history.frames.all[-1])
+        finally:
+            self._pacer.framed(perf_counter() - started)
+
+    def before_call(self) -> None:
+        if self._is_resting:  # Anything may have been changed since.
+            self._is_resting, self._calls, self.keeps_next = False, 0, True
+            if self._observer:
+                self._observer.resumed()
+        if self.keeps_next:
+            started = perf_counter()
+            self.drain()
+            if not self._history.frames.all:
+                self.take_frame()
+            self.keeps_next = False
+            self._collector.inventory()
+            self.looker.begin()
+            self._pacer.worked(perf_counter() - started)
+
+    def drop_sample(self) -> None:
+        """The call was no update, or more than the update has changed the state."""
+        if self.looker.began_at is not None:
+            self.looker.forget()
+            self.keeps_next = True
+
+    def after_call(self, feed: Feed, is_stale: bool) -> None:
+        collector, history, pacer = self._collector, self._history, self._pacer
+        self._calls += 1
+        # Most faults show early, so calls 1, 2, 4, 8 … get a look.
+        self.keeps_next |= self._calls & (self._calls + 1) == 0
+        is_urgent = feed.must_drain() or is_stale or self.is_hurried or collector.halts.is_set
+        is_sampled = self.looker.began_at is not None
+        if not (is_urgent or is_sampled or pacer.drain_due() or pacer.frame_due(0, 0)):
+            return
+        with collector.working():
+            started, self.is_hurried = perf_counter(), False
+            collector.inventory()
+            self.drain()
+            history.enforce_budget()
+            history.cost = pacer.cost
+            pacer.drained(perf_counter() - started)
+        with collector.working():
+            if self.looker.began_at == history.position:  # An accumulated or skipped batch.
+                self.drop_sample()
+            self._look_if_due(has_update=self.looker.began_at is not None)
+            self.look_ahead()
+
+    def look_ahead(self) -> None:
+        """A frame can show an update only if the state before it was sampled."""
+        now, pacer = self._history.step, self._pacer
+        then = now + self.updates_per_call
+        is_due = pacer.every is not None and pacer.frame_due(then, now)
+        self.keeps_next |= is_due or self._collector.halts.is_near(then)
+
+    def _look_if_due(self, has_update: bool) -> None:
+        spoiled = self._collector.halts.watches_values and not self.looker.stays_finite()
+        if spoiled or self.needs_frame or self._frame_due(has_update):
+            self.take_frame()
+        elif has_update:
+            started = perf_counter()
+            self._look(framed=False)
+            self._pacer.looked(2 * (perf_counter() - started))  # It took two samples.
+            if self.needs_frame:
+                self.take_frame()
+
+    def _frame_due(self, has_update: bool) -> bool:
+        history = self._history
+        last = history.frames.all[-1] if history.frames.all else None
+        if last is None or last.position < history.segments[-1].start:
+            return True
+        if last.position == history.position:
+            return False
+        due = self._pacer.frame_due(history.step, history.step_at(last.position))
+        if self._pacer.every is not None:
+            return due
+        if last.catalog.stored != history.catalog.stored:
+            return True
+        self.keeps_next |= due and not has_update  # It waits a step, to show that update.
+        return due and has_update
+
+    def _look(self, framed: bool, is_last: bool = False) -> None:
+        look = self.looker.look(framed, is_last)
+        self.updates_per_call = look.updates or self.updates_per_call
+        if self._observer is None:
+            self._first_look = look
+        else:
+            with self._collector.working():
+                self._observer.looked(look)
+
+    def _log_scalars(self, frame: Frame) -> None:
+        """The optimizer's scalars that no hook can record at every update."""
+        collector, history, latest = self._collector, self._history, frame.position - 1
+        if not collector.ledger.latest_update == latest >= history.segments[-1].start:
+            return
+        for variable in frame.catalog.variables:
+            first, key = variable.quantities[0], state_key(variable.name)
+            if first.name == VALUE and not first.layout.shape and not history.reaches(key, latest):
+                value = frame.summary((variable.path, VALUE)).stats[MEAN]
+                collector.log_at(latest, key, value, "applied")
