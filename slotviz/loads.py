@@ -29,7 +29,7 @@ def loading(collector: Collector, call: Call) -> Steps:
     path = call.args[0] if call.args else call.kwargs["filepath"]
     name = os.path.basename(os.fspath(path).rstrip("/\\"))
     collector.refresh()
-    history.markers = [*history.markers, (history.position, f"loaded {name}")]
+    history.mark(f"loaded {name}")
     with collector.working():
         if history.position == history.segments[-1].start:  # Else its frame shows what was trained.
             collector.readings.take_frame()

@@ -24,6 +24,7 @@ from slotviz.state.layout import Array
 from slotviz.state.text import listing, unknown
 
 Status = Literal["idle", "training", "detached"]
+_RECENT_MARKERS = 100
 _PRECEDENCE = {"tap": 0, "logged": 1, "own": 2}
 
 
@@ -118,6 +119,12 @@ class History:
         if catalog != self.catalog:
             self.catalog = catalog
             self.catalog_revision += 1
+
+    def mark(self, text: str) -> None:
+        """A callback may mark every step, so beyond a limit every other old marker goes."""
+        old, recent = self.markers[:-_RECENT_MARKERS], self.markers[-_RECENT_MARKERS:]
+        old = old[::2] if len(old) > _RECENT_MARKERS else old
+        self.markers = [*old, *recent, (self.position, text)]
 
     def add_frame(self, frame: Frame) -> None:
         self.frames.add(frame)

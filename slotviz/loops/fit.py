@@ -275,5 +275,5 @@ def _is_finite(loss: Any) -> bool:
     """A loss on an accelerator is not waited for. The next drain finds it."""
     if isinstance(loss, (float, np.floating)):
         return math.isfinite(loss)
-    at_hand = "CPU" in str(getattr(loss, "device", "")) and hasattr(loss, "_numpy")
+    at_hand = "CPU" in str(getattr(loss, "backing_device", "")) and hasattr(loss, "_numpy")
     return not at_hand or bool(np.isfinite(loss._numpy()).all())

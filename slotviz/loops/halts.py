@@ -187,7 +187,7 @@ class Halts:
                 where += " It would have paused, but no view can answer here to resume it."
             why, self._order = "" if answered else "no view", None
         self._publish()
-        history.markers = [*history.markers, (history.position, "stopped")]
+        history.mark("stopped")
         if why:
             _log.warning("slotviz stopped training %s", where)
         raise StopTraining(f"slotviz stopped training {where}")

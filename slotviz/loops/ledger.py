@@ -89,7 +89,9 @@ class Ledger:
                 self.see_counter(int(counter.values[start]) - int(applied[start]))
             updates = start + np.flatnonzero(applied[start:stop])
             # A batch that ran out of data may have been counted, and written nothing.
-            read = counter.values[start:stop][counter.present[start:stop]] if counter else []
+            read = (
+                counter.values[start:stop][counter.present[start:stop]] if counter else updates[:0]
+            )
             reached = int(read[-1]) if len(read) else None if len(updates) else self._counter
             positions[updates] = self.advance(len(updates), reached)
 

@@ -19,7 +19,7 @@ from slotviz.optimizers.tree import Node
 from slotviz.state import derived
 from slotviz.state.catalog import WEIGHT, Catalog, Key, Quantity, Variable
 from slotviz.state.formula import Formula
-from slotviz.state.layout import Array, Tensor
+from slotviz.state.layout import Array, Reducing, Tensor
 from slotviz.state.look import Look, Vitals, fits, is_float
 from slotviz.state.sampling import is_sampled, rms, sample, summarize_sample
 from slotviz.state.summary import NONFINITE, Summary, summarize
@@ -313,4 +313,6 @@ def _widened(samples: Mapping[str, Array]) -> dict[str, Array]:
 def _has_finite_sum(tensor: Tensor) -> bool:
     if isinstance(tensor, np.ndarray):
         return math.isfinite(tensor.sum(dtype=np.float32 if tensor.itemsize < 4 else None))
+    if isinstance(tensor, Reducing):
+        return bool(np.isfinite(tensor.columns(peaks=False)).all())
     return all(_has_finite_sum(band) for _, band in row_bands(tensor))

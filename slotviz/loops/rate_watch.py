@@ -196,12 +196,15 @@ class Line:
     def _add_cause(self, start: int, end: int | None, by: str) -> None:
         """A callback that sets the rate at every batch makes one stretch, not a million."""
         causes = self._history.rate_causes
-        own = (
-            index for index in reversed(range(len(causes))) if causes[index].line == self.key.name
-        )
-        last = next(own, None)
-        if last is not None and None not in (end, causes[last].end) and causes[last].by == by:
-            causes[last] = replace(causes[last], end=end)
+        own = [
+            i
+            for i in range(max(0, len(causes) - 20), len(causes))
+            if causes[i].line == self.key.name
+        ]
+        if own and end is not None and causes[own[-1]].start == causes[own[-1]].end == start:
+            del causes[own.pop()]  # Only the last to write before an update has changed the rate.
+        if own and None not in (end, causes[own[-1]].end) and causes[own[-1]].by == by:
+            causes[own[-1]] = replace(causes[own[-1]], end=end)
         else:
             causes.append(RateCause(self.key.name, start, end, by))
 

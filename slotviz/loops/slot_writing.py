@@ -42,16 +42,13 @@ def set_slot(collector: Collector, path: str, slot: str, value: Any) -> None:
         collector.readings.state_was_set()
         history.model_revision += 1
 
-    def mark() -> None:
-        history.markers = [*history.markers, (history.position, f"set {slot} of {path}")]
-
     if is_in_call:
         collector.readings.is_hurried = True
         with collector.working():
             write()
     else:
         collector.between_updates(write)
-    collector.between_updates(mark)
+    collector.between_updates(lambda: history.mark(f"set {slot} of {path}"))
 
 
 def _checked(value: Any, slot: Quantity, what: str) -> Array:

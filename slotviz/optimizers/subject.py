@@ -12,6 +12,7 @@ from slotviz.errors import SlotvizError
 from slotviz.optimizers import meanings, tensors
 from slotviz.optimizers.holdings import Held, Holdings, Sorter
 from slotviz.optimizers.models import OPTIMIZER_LAYER, ModelVariable, as_source, model_variables
+from slotviz.optimizers.on_device import on_device
 from slotviz.optimizers.ownership import find_users
 from slotviz.optimizers.tensors import dtype_name, identity, is_a, is_real, is_variable, shape_of
 from slotviz.optimizers.tree import Node, tree_of
@@ -156,7 +157,7 @@ class Subject:
     def read(self, variables: Sequence[Any]) -> Iterator[Tensor]:
         """Each variable's value in turn. Drop one before training goes on: it may be a view."""
         self._wake()
-        return map(tensors.to_tensor, variables)
+        return (on_device(variable) or tensors.to_tensor(variable) for variable in variables)
 
     def copies(self, variables: Sequence[Any]) -> list[Array]:
         self._wake()

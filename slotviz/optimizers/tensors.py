@@ -165,11 +165,11 @@ class _SlicedMatrix:
 
     def _read(self, indices: Array) -> Array:
         variable = self._variable
-        return np.asarray(_compiled_gather()(variable.handle, variable.dtype, indices))
+        return np.asarray(compiled_gather()(variable.handle, variable.dtype, indices))
 
 
 @functools.cache
-def _compiled_gather() -> Callable[..., Any]:
+def compiled_gather() -> Callable[..., Any]:
     import tensorflow as tf
 
     def gather(handle: Any, dtype: Any, indices: Any) -> Any:

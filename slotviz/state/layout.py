@@ -1,6 +1,7 @@
 """Where each element of a tensor of any rank stands in its two-dimensional picture."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple, Protocol
@@ -28,6 +29,35 @@ class Window(NamedTuple):
     bottom: int
     left: int
     right: int
+
+
+class Sums(NamedTuple):
+    """Counts, and sums over the finite elements after dividing them by their peak."""
+
+    finite: int
+    zeros: int
+    total: float
+    squares: float
+
+
+class Reducing(ABC):
+    """A tensor that does its own reductions, since its values are far away."""
+
+    @abstractmethod
+    def extremes(
+        self, layout: "Layout", window: Window, cell: tuple[int, int]
+    ) -> tuple[Array, Array, Array | None]:
+        """A tile's `low`, `high` and `flags`."""
+
+    @abstractmethod
+    def sums(self, peak: float) -> Sums: ...
+
+    @abstractmethod
+    def sample(self, count: int) -> Array: ...
+
+    @abstractmethod
+    def columns(self, peaks: bool) -> Array:
+        """Over all axes but the last: the largest size, or the sum."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +123,12 @@ class Layout:
         blocks = array.reshape(self.split).transpose(order)[tuple(index)]
         picture = blocks.reshape(blocks.shape[0] * height, -1)
         return picture[top % height :, left % width :][: bottom - top, : right - left]
+
+    def taps(self, tensor: Tensor, window: Window) -> Array:
+        """A window of whole filters as a stack of matrices, one for each tap, with no copy."""
+        (height, width), (top, bottom, left, right) = self.block, window
+        stack = np.asarray(tensor).reshape(-1, *self.split[-2:])
+        return stack[:, top // height : bottom // height, left // width : right // width]
 
     def _span(self, axes: tuple[int, ...]) -> int:
         return math.prod(self.split[axis] for axis in axes)

@@ -7,14 +7,13 @@ from functools import lru_cache
 import numpy as np
 
 from slotviz.state.layout import Array, Layout, Tensor, layout_of
-from slotviz.state.summary import SAMPLE_SIZE, Summary, summarize
+from slotviz.state.summary import SAMPLE_SIZE, Summary, sum_of_squares, summarize
 
 
 @dataclass(frozen=True, eq=False)
 class _Grid:
     cell: tuple[int, int]
-    index: tuple[Array, ...]
-    shape: tuple[int, int]
+    flat: Array  # Each cell's element, as an index into the flattened tensor.
 
 
 def is_sampled(layout: Layout) -> bool:
@@ -26,7 +25,11 @@ def sample(tensor: Tensor, layout: Layout) -> Array:
     if not is_sampled(layout):
         return np.array(tensor)
     grid = _grid(layout)
-    return np.asarray(tensor[grid.index]).reshape(grid.shape)
+    if isinstance(tensor, np.ndarray) and tensor.flags.c_contiguous:
+        return tensor.reshape(-1)[grid.flat]
+    return np.asarray(tensor[np.unravel_index(grid.flat.ravel(), layout.shape)]).reshape(
+        grid.flat.shape
+    )
 
 
 def summarize_sample(values: Array, layout: Layout, cells: int) -> Summary:
@@ -40,7 +43,7 @@ def summarize_sample(values: Array, layout: Layout, cells: int) -> Summary:
 
 def rms(values: Array) -> float:
     flat = values.ravel().astype(np.float64, copy=False)
-    return math.sqrt(float(np.einsum("i,i", flat, flat)) / max(1, flat.size))
+    return math.sqrt(sum_of_squares(flat) / max(1, flat.size))
 
 
 @lru_cache(maxsize=512)
@@ -55,4 +58,4 @@ def _grid(layout: Layout) -> _Grid:
     rows = tops + (jitter[0] * np.minimum(down, height - tops)).astype(np.int64)
     columns = lefts + (jitter[1] * np.minimum(across, width - lefts)).astype(np.int64)
     flat = layout.offsets(layout.rows, rows) + layout.offsets(layout.columns, columns)
-    return _Grid((down, across), np.unravel_index(flat.ravel(), layout.shape), rows.shape)
+    return _Grid((down, across), flat)

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from slotviz.state.layout import Array, Layout, Tensor
+from slotviz.state.layout import Array, Layout, Reducing, Tensor
 from slotviz.state.tiles import Tile, pool
 
 STATS = ("min", "max", "mean", "rms", "zeros", "nonfinite")
@@ -15,6 +15,7 @@ QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 # Quantiles and histograms are exact up to this many elements, and sampled beyond.
 SAMPLE_SIZE = 4096
 BINS = 40
+_DOT_LENGTH = 8192
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +37,8 @@ def summarize(tensor: Tensor, layout: Layout, cells: int) -> Summary:
     moments = _Moments(math.prod(layout.shape), wide=tensor.dtype.itemsize > 4)
     with np.errstate(all="ignore"):  # The user's NumPy may be set to raise.
         tile = pool(tensor, layout, layout.whole, cells, moments.add)
+        if tile.pooled and isinstance(tensor, Reducing):
+            moments.take(tensor, tile)
         if not moments.finite:
             stats = np.array([np.nan] * 4 + [0, moments.size])
             return Summary(stats, np.full(len(QUANTILES), np.nan), np.zeros(BINS, "u2"), 0, tile)
@@ -54,6 +57,16 @@ def sample_indices(size: int, count: int) -> Array:
     return starts[:-1] + (jitter * np.diff(starts)).astype(np.int64)
 
 
+def sum_of_squares(flat: Array) -> float:
+    """In pieces, since BLAS would wake its threads for a long one, and they slow training."""
+    cut = len(flat) // _DOT_LENGTH * _DOT_LENGTH
+    total = float(flat[cut:] @ flat[cut:])
+    if cut:
+        pieces = flat[:cut].reshape(-1, 1, _DOT_LENGTH)
+        total += float((pieces @ pieces.transpose(0, 2, 1)).sum())
+    return total
+
+
 class _Moments:
     """Sums over the finite elements of successive bands, in float64."""
 
@@ -61,27 +74,39 @@ class _Moments:
         self.size, self.finite, self.zeros = size, 0, 0
         self.samples: list[Array] = []
         self._wide = wide
-        self._seen = 0
+        self._seen, self._buffer = 0, np.empty(0)
         self._parts: list[tuple[float, float, float]] = []
 
-    def add(self, band: Array, all_finite: bool) -> None:
+    def add(self, band: Array, least: float, most: float) -> None:
         share = (self._seen + band.size) * SAMPLE_SIZE // max(1, self.size)
         share -= self._seen * SAMPLE_SIZE // max(1, self.size)
         self._seen += band.size
-        values = (band if all_finite else band[np.isfinite(band)]).astype(np.float64).ravel()
-        if not values.size:
+        finite = band if math.isfinite(least) and math.isfinite(most) else band[np.isfinite(band)]
+        if not finite.size:
             return
+        if len(self._buffer) < finite.size:  # Allocating for each band costs more than the sums.
+            self._buffer = np.empty(finite.size)
+        values = self._buffer[: finite.size]
+        np.copyto(values.reshape(finite.shape), finite)
         self.finite += values.size
-        self.zeros += int(np.count_nonzero(band == 0))
+        if not (least > 0 or most < 0):
+            self.zeros += int(np.count_nonzero(finite == 0))
         share = max(1, share * values.size // band.size)
         self.samples.append(
-            values if share >= values.size else values[sample_indices(values.size, share)]
+            values.copy() if share >= values.size else values[sample_indices(values.size, share)]
         )
         scale = 1.0
         if self._wide:  # Squares of float64 values can overflow or underflow float64.
             scale = float(np.abs(values).max()) or 5e-324
-            values = values / scale
-        self._parts.append((scale, float(values.sum()), float(np.einsum("i,i", values, values))))
+            values /= scale
+        self._parts.append((scale, float(np.einsum("i->", values)), sum_of_squares(values)))
+
+    def take(self, tensor: Reducing, tile: Tile) -> None:
+        peak = float(np.fmax.reduce(np.abs(tile.extremes()), axis=None, initial=0)) or 1.0
+        self.finite, self.zeros, total, squares = tensor.sums(peak)
+        self._parts = [(peak, total, squares)]
+        drawn = tensor.sample(SAMPLE_SIZE).astype(np.float64)
+        self.samples = [drawn[np.isfinite(drawn)] if np.isfinite(drawn).any() else np.zeros(2)]
 
     def mean(self) -> float:
         return sum(scale * (total / self.finite) for scale, total, _ in self._parts)
@@ -92,7 +117,8 @@ class _Moments:
 
 
 def _distribution(moments: _Moments, low: float, high: float) -> tuple[Array, Array, float]:
-    sample = np.sort(np.concatenate(moments.samples))
+    sample = np.concatenate(moments.samples)
+    sample.sort()
     # A sample would miss a lone outlier: its ends are replaced by the true extremes.
     sample[0], sample[-1] = low, high
     quantiles = sample[[round(share * (sample.size - 1)) for share in QUANTILES]]

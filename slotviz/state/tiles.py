@@ -6,13 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slotviz.state.layout import Array, Layout, Tensor, Window
+from slotviz.state.layout import Array, Layout, Reducing, Tensor, Window
 
 NAN, POSITIVE_INFINITY, NEGATIVE_INFINITY = 1, 2, 4
 # About as many cells as a small plot has pixels.
 MAX_SIDE = 128
 # A band stays in the processor's cache while every statistic is taken from it.
-BAND_ELEMENTS = 1 << 16
+BAND_ELEMENTS = 1 << 17
+_NARROW = 4
+# Gets a band with its least and greatest value, of which one is not finite if any element is not.
+Visit = Callable[[Array, float, float], None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,32 +79,48 @@ def pool(
     layout: Layout,
     window: Window,
     cells: int,
-    visit: Callable[[Array, bool], None] | None = None,
+    visit: Visit | None = None,
 ) -> Tile:
-    """Pools a window band by band. `visit` gets each band, and whether it is all finite."""
+    """Pools a window band by band. `visit` is not called for a tensor that reduces itself."""
     height, width = window.bottom - window.top, window.right - window.left
     cell, dtype = cell_size(height, width, cells), exact_dtype(tensor.dtype)
     if cell == (1, 1):
         return _unpooled(np.array(layout.crop(tensor, window), dtype), window, visit)
 
-    shape = (-(-height // cell[0]), -(-width // cell[1]))
+    if isinstance(tensor, Reducing):
+        return Tile(window, cell, *tensor.extremes(layout, window, cell))
+
+    # Cells of whole filters can be pooled as they lie in memory, with no transposed copy.
+    block = layout.block if layout.kind == "filters" and window == layout.whole else (1, 1)
+    block = (
+        block if height * width > BAND_ELEMENTS and min(np.subtract(cell, block)) >= 0 else (1, 1)
+    )
+    inner = (-(-cell[0] // block[0]), -(-cell[1] // block[1]))
+    cell = (inner[0] * block[0], inner[1] * block[1])
+    size = (height // block[0], width // block[1])
+    shape = (-(-size[0] // inner[0]), -(-size[1] // inner[1]))
     low, high, flags = np.full(shape, np.nan, dtype), np.full(shape, np.nan, dtype), None
-    for part in _bands(window, cell):
-        band = layout.crop(tensor, part).astype(dtype, copy=False)
-        band_low, band_high = _reduce(np.minimum, band, cell), _reduce(np.maximum, band, cell)
-        row, column = (part.top - window.top) // cell[0], (part.left - window.left) // cell[1]
+    for top, bottom, left, right in _bands(size, inner, BAND_ELEMENTS // math.prod(block)):
+        part = Window(
+            *(window.top + row * block[0] for row in (top, bottom)),
+            *(window.left + column * block[1] for column in (left, right)),
+        )
+        band = layout.crop(tensor, part)[None] if block == (1, 1) else layout.taps(tensor, part)
+        band = band.astype(dtype, copy=False)
+        band_low, band_high = _reduce(np.minimum, band, inner), _reduce(np.maximum, band, inner)
+        row, column = top // inner[0], left // inner[1]
         at = np.s_[row : row + band_low.shape[0], column : column + band_low.shape[1]]
-        finite = math.isfinite(band_low.min()) and math.isfinite(band_high.max())
-        if not finite:
+        least, most = float(band_low.min()), float(band_high.max())
+        if not (math.isfinite(least) and math.isfinite(most)):
             band_flags = _flags(band)
             flags = np.zeros(shape, np.uint8) if flags is None else flags
-            flags[at] |= _reduce(np.bitwise_or, band_flags, cell)
+            flags[at] |= _reduce(np.bitwise_or, band_flags, inner)
             masked = np.where(band_flags, np.nan, band)
-            band_low, band_high = _reduce(np.fmin, masked, cell), _reduce(np.fmax, masked, cell)
+            band_low, band_high = _reduce(np.fmin, masked, inner), _reduce(np.fmax, masked, inner)
         np.fmin(low[at], band_low, out=low[at])
         np.fmax(high[at], band_high, out=high[at])
         if visit:
-            visit(band, finite)
+            visit(band, least, most)
     return Tile(window, cell, low, high, flags)
 
 
@@ -113,10 +132,11 @@ def row_bands(matrix: Tensor) -> Iterator[tuple[int, Array]]:
         yield top, np.asarray(matrix[top : min(top + rows, height), 0:width])
 
 
-def _unpooled(values: Array, window: Window, visit: Callable[[Array, bool], None] | None) -> Tile:
-    flags = None if np.isfinite(values).all() else _flags(values)
+def _unpooled(values: Array, window: Window, visit: Visit | None) -> Tile:
+    least, most = (float(values.min()), float(values.max())) if values.size else (0.0, 0.0)
+    flags = None if math.isfinite(least) and math.isfinite(most) else _flags(values)
     if visit:
-        visit(values, flags is None)
+        visit(values, least, most)
     if flags is not None:
         values[flags != 0] = np.nan
     return Tile(window, (1, 1), values, values, flags)
@@ -129,22 +149,30 @@ def _flags(values: Array) -> Array:
     return flags
 
 
-def _bands(window: Window, cell: tuple[int, int]) -> Iterator[Window]:
-    """Covers a window with bands that are whole rows of cells, or lie within one such row."""
-    span = min(window.right - window.left, max(1, BAND_ELEMENTS // cell[1]) * cell[1])
-    rows = max(1, BAND_ELEMENTS // span)
-    top = window.top
-    while top < window.bottom:
-        whole_cells = min(rows, window.bottom - top) // cell[0] * cell[0]
-        left_in_cell = cell[0] - (top - window.top) % cell[0]
-        bottom = min(window.bottom, top + (whole_cells or min(rows, left_in_cell)))
-        for left in range(window.left, window.right, span):
-            yield Window(top, bottom, left, min(left + span, window.right))
+def _bands(size: tuple[int, int], cell: tuple[int, int], elements: int) -> Iterator[Window]:
+    """Covers a matrix with bands that are whole rows of cells, or lie within one such row."""
+    height, width = size
+    span = min(width, max(1, elements // cell[1]) * cell[1])
+    rows, top = max(1, elements // span), 0
+    while top < height:
+        whole_cells = min(rows, height - top) // cell[0] * cell[0]
+        bottom = min(height, top + (whole_cells or min(rows, cell[0] - top % cell[0])))
+        for left in range(0, width, span):
+            yield Window(top, bottom, left, min(left + span, width))
         top = bottom
 
 
-def _reduce(operation: np.ufunc, band: Array, cell: tuple[int, int]) -> Array:
+def _reduce(operation: np.ufunc, stack: Array, cell: tuple[int, int]) -> Array:
+    band = operation.reduce(stack) if len(stack) > 1 else stack[0]
     height, width = band.shape
     if cell[0] > 1:
         band = operation.reduce(band.reshape(-1, min(cell[0], height), width), axis=1)
-    return operation.reduceat(band, np.arange(0, width, cell[1]), axis=1)
+    if cell[1] > _NARROW:
+        return operation.reduceat(band, np.arange(0, width, cell[1]), axis=1)
+    # `reduceat` has a cost for each cell, which a few strided passes avoid.
+    cells = band[:, :: cell[1]].copy()
+    for offset in range(1, cell[1]):
+        others = band[:, offset :: cell[1]]
+        part = cells[:, : others.shape[1]]
+        operation(part, others, out=part)
+    return cells

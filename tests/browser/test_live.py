@@ -1,6 +1,7 @@
 """The view while `fit` keeps the kernel busy."""
 
 import csv
+import json
 import re
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from tests.browser.lab import wait_until
+from tests.browser.lab import Notebook, wait_until
 from tests.browser.scene import (
     SETUP,
     TRAIN,
@@ -137,3 +138,40 @@ channel._Intercept.fits = channel._Pump.fits = lambda kernel: False
     assert notebook.kernel_status == "busy"
     (notebook.folder / "stop").touch()
     expect(view).not_to_contain_text("cannot answer")
+
+
+def test_two_tabs_a_closed_one_and_malformed_messages(lab, open_notebook, page):
+    notebook = open_notebook([SETUP, TRAIN, "print('ended', repr(run))"])
+    notebook.run_all()
+    wait_for_steps(notebook.view)
+    comm = notebook.saved().cells[1].outputs[0].data["application/vnd.slotviz+json"]["comm"]
+    second = Notebook(lab, page.context.new_page(), notebook.path, kernel=False)
+    wait_for_steps(second.view)
+    open_layer(second.view, "head")
+    open_layer(notebook.view, "wide")
+    expect(region(second.view, "Inspector").get_by_role("heading")).to_have_text("head/kernel")
+    second.page.close()
+
+    nonsense = [
+        *(None, 7, [], {}, {"kind": []}, {"kind": "control"}, {"kind": "control", "action": {}}),
+        {"kind": "control", "action": "break", "condition": [1]},
+        {"kind": "inspection", "live": True, "variable": "wide/kernel", "windows": [[1, 2]]},
+        {"kind": "inspection", "live": True, "variable": "absent", "derived": 3},
+        {"kind": "timeline", "span": ["a"]},
+    ]
+    notebook.evaluate(
+        f"""{json.dumps(nonsense)}.forEach((content, index) => {{
+            const kernel = panel.sessionContext.session.kernel;
+            const header = {{msg_id: `bad-${{index}}`, msg_type: 'comm_msg', username: '',
+                session: kernel.clientId, version: '5.3', date: new Date().toISOString()}};
+            kernel.sendShellMessage({{header, channel: 'shell', parent_header: {{}}, metadata: {{}},
+                content: {{comm_id: '{comm}', data: {{method: 'custom', content}}}}}}, false, true);
+        }})"""
+    )
+    wait_for_steps(notebook.view)
+    open_layer(notebook.view, "first")
+    (notebook.folder / "stop").touch()
+    notebook.wait_finished()
+    said = printed(notebook.saved().cells[2])
+    assert said.startswith("ended")
+    assert "hit an error" not in said

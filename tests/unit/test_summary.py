@@ -3,6 +3,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+import tensorflow  # noqa: F401  It brings NumPy a bfloat16.
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -10,7 +11,8 @@ from slotviz.state import tiles
 from slotviz.state.layout import Axes, Window, layout_of
 from slotviz.state.summary import STATS, summarize
 
-SPECIAL = [np.nan, np.inf, -np.inf, 0.0, 1e4, -1e4]
+SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1e4, -1e4]
+TYPES = [("f2", 1), ("f4", 1), ("f4", 1e30), ("f8", 1), ("bfloat16", 1), ("i1", 3), ("i4", 1e8)]
 
 
 @st.composite
@@ -21,8 +23,10 @@ def tensors(draw):
     )
     spatial = len(shape) - 2 if len(shape) > 2 and draw(st.booleans()) else 0
     rng = np.random.default_rng(draw(st.integers(0, 1000)))
-    array = np.asarray(rng.normal(size=shape), draw(st.sampled_from(["f2", "f4", "f8"])))
-    for value in draw(st.lists(st.sampled_from(SPECIAL), max_size=5)):
+    dtype, scale = draw(st.sampled_from(TYPES))
+    values = rng.normal(size=shape) + draw(st.sampled_from([0, 10, -10]))
+    array = np.asarray(scale * values).astype(dtype)
+    for value in draw(st.lists(st.sampled_from(SPECIAL), max_size=5 * (dtype[0] != "i"))):
         array.flat[rng.integers(array.size)] = value
     return array, layout_of(shape, Axes(("a",) * len(shape), spatial))
 
@@ -39,11 +43,17 @@ def stats_of(array):
     return dict(zip(STATS, summarize(array, layout_of(array.shape), 4096).stats, strict=True))
 
 
-@given(tensors(), st.sampled_from([16, 4096]))
-def test_statistics_equal_a_plain_float64_reference(tensor, cells):
+@given(tensors(), st.sampled_from([16, 4096]), st.sampled_from([7, 100, 1 << 17]))
+def test_statistics_equal_a_plain_float64_reference(tensor, cells, band):
     array, layout = tensor
-    finite = array[np.isfinite(array)].astype(float)
-    low, high, mean, rms, zeros, nonfinite = summarize(array, layout, cells).stats
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tiles, "BAND_ELEMENTS", max(band, array.size // 200))
+        check_statistics(array, summarize(array, layout, cells).stats)
+
+
+def check_statistics(array, stats):
+    finite = array.astype(float)[np.isfinite(array)]
+    low, high, mean, rms, zeros, nonfinite = stats
     assert (zeros, nonfinite) == ((array == 0).sum(), array.size - finite.size)
     if finite.size:
         assert (low, high) == (finite.min(), finite.max())
@@ -57,11 +67,29 @@ def test_statistics_equal_a_plain_float64_reference(tensor, cells):
 def test_each_cell_holds_the_extremes_of_its_elements(tensor, cells, band, data):
     array, layout = tensor
     window = layout.clip(Window(*(data.draw(st.integers(-5, n + 5)) for n in (9, 400, 9, 400))))
+    window = data.draw(st.sampled_from([window, layout.whole]))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tiles, "BAND_ELEMENTS", band)
         tile = tiles.pool(array, layout, window, cells).coarsened(48)
     assert tile.low.size <= min(cells, 48)
-    picture, (rows, columns) = picture_of(array, layout), tile.edges()
+    check_cells(array, layout, tile)
+
+
+@pytest.mark.parametrize(
+    "shape", [(3, 3, 70, 230), (5, 170, 190), (2, 3, 2, 100, 120), (7, 7, 1, 2800)]
+)
+def test_large_kernels_are_pooled_by_whole_filters(shape):
+    array = np.random.default_rng(0).normal(size=shape).astype("f4")
+    array.flat[[5, 70_001, -1]] = np.nan, np.inf, 0
+    layout = layout_of(shape, Axes(("a",) * len(shape), len(shape) - 2))
+    summary = summarize(array, layout, 1000)
+    assert not np.remainder(summary.tile.cell, layout.block).any()
+    check_cells(array, layout, summary.tile)
+    check_statistics(array, summary.stats)
+
+
+def check_cells(array, layout, tile):
+    picture, (rows, columns) = picture_of(array.astype(float), layout), tile.edges()
     for r, c in np.ndindex(tile.low.shape):
         block = picture[rows[r] : rows[r + 1], columns[c] : columns[c + 1]]
         finite = block[np.isfinite(block)]

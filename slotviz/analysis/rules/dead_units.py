@@ -8,7 +8,7 @@ import numpy as np
 from slotviz.analysis.rules.rule import Rule
 from slotviz.state.catalog import WEIGHT
 from slotviz.state.formula import resolution
-from slotviz.state.layout import Array
+from slotviz.state.layout import Array, Reducing
 from slotviz.state.look import Look, Vitals
 from slotviz.state.text import counted, listing
 
@@ -154,6 +154,8 @@ def _witness(vitals: Vitals) -> tuple[str, float]:
 
 def _columns(look: Look, vitals: Vitals, quantity: str) -> Array | None:
     tensor = look.read((vitals.path, quantity))
+    if isinstance(tensor, Reducing):
+        return tensor.columns(peaks=quantity != WEIGHT)
     if not isinstance(tensor, np.ndarray):
         return None  # Too large to read at every look.
     matrix = tensor.reshape(-1, tensor.shape[-1])

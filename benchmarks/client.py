@@ -1,0 +1,49 @@
+"""A view without a browser: it asks what the real one asks, as often as that is allowed to."""
+
+import json
+import queue
+import threading
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from slotviz.notebook import link, protocol
+from slotviz.run import Run
+
+
+class Client(link.Link):
+    """Requests come from a thread, as on ipykernel 7. `clock` runs only while training does."""
+
+    def __init__(self, run: Run, clock: Callable[[], float]) -> None:
+        link.time = SimpleNamespace(monotonic=clock, time=clock)
+        super().__init__(run._origin(), kernel=None)
+        self._channel.works, self._seen_as_widget, self._clock = True, True, clock
+        self._inbox: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+        threading.Thread(target=self._follow, daemon=True).start()
+
+    def _send(self, message: dict[str, Any]) -> None:
+        json.dumps(protocol.encode(message)[0])
+        self._inbox.put(message)
+
+    def _follow(self) -> None:
+        asked: dict[str, object] = {}
+        free_at: dict[str, float] = {}
+        while True:
+            message = self._inbox.get()
+            if message["type"] == "reply":
+                free_at[message["id"]] = self._clock() + message["rest"]
+                continue
+            for kind, (revision, request) in self._requests(message["state"]).items():
+                if asked.get(kind) != revision and free_at.get(kind, 0) <= self._clock():
+                    asked[kind], free_at[kind] = revision, float("inf")
+                    self._receive({"kind": kind, "id": kind, **request})
+
+    def _requests(self, state: dict[str, Any]) -> dict[str, tuple[object, dict[str, Any]]]:
+        path, frames = self._history.catalog.variables[0].path, state["revisions"]["frames"]
+        slot = {"variable": path, "quantity": "velocity"}
+        return {
+            "inspection": (state["position"], {"variable": path, "live": True}),
+            "timeline": (state["revisions"]["series"], {"variable": path}),
+            "overview": (frames, {**slot, "stat": "rms", "filter": ""}),
+            "distribution": (frames, slot),
+        }
