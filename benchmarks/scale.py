@@ -122,14 +122,19 @@ def embedding() -> None:
     )
 
 
-def variables() -> None:
+def wide_model(variables: int) -> Any:
+    """Keras itself cannot build a chain of so many layers."""
     import keras
 
+    inputs = keras.Input((16,))
+    branches = [keras.layers.Dense(16)(inputs) for _ in range(variables // 2)]
+    return keras.Model(inputs, keras.layers.Add()(branches))
+
+
+def variables() -> None:
     results = []
     for count in (200, 2000):
-        model = keras.Sequential(
-            [keras.Input((16,)), *(keras.layers.Dense(16) for _ in range(count // 2))]
-        )
+        model = wide_model(count)
         optimizer, step = stepper(model.trainable_variables)
         attach = best(lambda m=model, o=optimizer: slotviz.watch(m, o, every=1), 1)
         run = slotviz.current()

@@ -31,7 +31,8 @@ run = %slotviz model
 model.fit(x, y, epochs=10**6, verbose=0)
 """
 MANY = """
-model = keras.Sequential([keras.Input((16,)), *(keras.layers.Dense(16) for _ in range(1000))])
+from benchmarks.scale import wide_model
+model = wide_model(2000)
 model.compile("adam", "mse")
 model.optimizer.build(model.trainable_variables)
 run = slotviz.watch(model)

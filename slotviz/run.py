@@ -21,6 +21,7 @@ from slotviz.notebook.shell import Outputs
 from slotviz.optimizers.tensors import is_a, is_variable, label, to_array
 from slotviz.plots.origin import Origin, Training
 from slotviz.run_data import RunData
+from slotviz.state.findings import Finding
 from slotviz.state.text import type_name
 
 
@@ -111,6 +112,18 @@ class Run(RunData):
         """
         self._collector.refresh()
         set_slot(self._collector, self._path_of(variable), slot, value)
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What slotviz has to say about the run, worst first.
+
+        Example:
+            >>> [finding.kind for finding in run.findings]
+        """
+        with self._collector.working():
+            if self._collector.catch_up():
+                self._collector.readings.look_now()
+        return super().findings
 
     def detach(self) -> None:
         """Stops watching and removes every hook. The run's data stays readable.

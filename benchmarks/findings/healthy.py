@@ -4,6 +4,7 @@ import tempfile
 from typing import Any
 
 import keras
+import numpy as np
 from keras import callbacks, optimizers
 from keras.optimizers import schedules
 
@@ -79,6 +80,20 @@ def _many_at_once() -> Run:
     return run
 
 
+def _rare_class() -> Run:
+    problem = mlp()
+    problem.y = (np.random.random(len(problem.x)) < 1 / 400).astype(int)
+    problem.model.layers[-1].bias.assign([0, -6, -20, -20])
+    return _train(problem, optimizers.Adam())
+
+
+def _far_targets() -> Run:
+    problem = regression()
+    problem.model = keras.Sequential([keras.Input((20,)), keras.layers.Dense(4)])
+    problem.y = 150 + 100 * problem.y
+    return _train(problem, optimizers.SGD(0.05))
+
+
 HEALTHY: dict[str, Scenario] = {
     "MLP, Adam": lambda: _train(mlp(), optimizers.Adam()),
     "MLP, Adam at 0.01, overfitted for 80 epochs": lambda: mlp().train(optimizers.Adam(0.01), 80),
@@ -100,6 +115,13 @@ HEALTHY: dict[str, Scenario] = {
     "MLP, LearningRateScheduler": lambda: _train(
         mlp(), optimizers.Adam(), callbacks.LearningRateScheduler(lambda _, rate: 0.9 * rate)
     ),
+    "MLP, warm-up from 0 by a callback": lambda: _train(
+        mlp(),
+        optimizers.SGD(0.0, 0.9),
+        callbacks.LearningRateScheduler(lambda e: 0.05 * min(1, e / 3)),
+    ),
+    "MLP, a class in 400, with its prior as the bias": _rare_class,
+    "Linear model, targets in the hundreds": _far_targets,
     "MLP, accumulation of 4": lambda: _train(
         mlp(), optimizers.Adam(_warm_cosine(3e-3), gradient_accumulation_steps=4)
     ),

@@ -36,6 +36,7 @@ class Board:
     def __init__(self, history: History) -> None:
         self.history = history
         self.on_new: Callable[[Finding, bool], None] = lambda finding, is_exact: None
+        self.on_repeat: Callable[[Finding, bool], None] = lambda finding, is_exact: None
         self.needs_frame = False
         self._posted: dict[_Key, Finding] = {}
         self._shown: list[Finding] = []
@@ -73,6 +74,11 @@ class Board:
         self.needs_frame |= bool(paths) and not shown and kind not in history.muted
         self._is_changed |= finding != earlier
         self._posted[place] = finding
+
+    def repeat(self, kind: str, key: Hashable, position: int, is_exact: bool) -> None:
+        """What was found has happened again. That is no new finding, but worth a breakpoint."""
+        again = replace(self._posted[self._key(kind, key)], step=self.history.step_at(position))
+        self.on_repeat(again, is_exact)
 
     def withdraw(self, kind: str, key: Hashable = None) -> None:
         self._is_changed |= self._posted.pop(self._key(kind, key), None) is not None

@@ -41,7 +41,7 @@ class Diagnoser:
     def __init__(self, history: History, halts: Halts) -> None:
         self._history, self._halts = history, halts
         self._board = Board(history)
-        self._board.on_new = self._announce
+        self._board.on_new, self._board.on_repeat = self._announce, halts.found
         self._rules: list[Rule] = []
         self._segment: object = None
 

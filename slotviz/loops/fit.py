@@ -41,6 +41,7 @@ class FitHooks:
         self._first_epoch: int | None = None
         self._is_planned = False
         self._batches_seen = 0
+        self._flags: dict[str, bool] = {}
         self._last_batch: int | None = None  # Of the whole `fit`, once its epoch has begun.
         model = collector.subject.model
         self._patches.around(model, "compile", self._compiling)
@@ -73,6 +74,7 @@ class FitHooks:
             collector.fit_thread, history.status = threading.get_ident(), "training"
             self._first_epoch, self._is_planned, self._stopped = None, False, False
             self._batches_seen, history.plan = 0, None
+            self._flags = collector.readings.looker.trainable_flags()
         collector.serve()
 
     def end_fit(self) -> None:
@@ -80,7 +82,7 @@ class FitHooks:
         collector = self._collector
         collector.rest()
         collector.fit_thread = collector.subject.lent_to = None
-        self._callbacks = []
+        self._callbacks, collector.readings.looker.meant_trainable = [], {}
 
     def end_abandoned_fit(self) -> None:
         """A `fit` that only a callback has seen gives no word when an exception ends it."""
@@ -94,7 +96,9 @@ class FitHooks:
     def begin_epoch(self, epoch: int, params: Mapping[str, Any]) -> None:
         self.end_batch()
         self._collector.mark_epoch(epoch)
-        self._first_epoch = epoch if self._first_epoch is None else self._first_epoch
+        if self._first_epoch is None:
+            self._first_epoch = epoch
+            self._keep_flags()
         # A dataset of unknown length has shown it by the second epoch.
         epochs, batches = params.get("epochs"), params.get("steps") or self._batches_seen
         self._last_batch = batches - 1 if epoch + 1 == epochs else None
@@ -104,6 +108,14 @@ class FitHooks:
             with self._collector.working():
                 self._collector.readings.plan(fit)
             self._collector.serve()
+
+    def _keep_flags(self) -> None:
+        """For the length of `fit`, Keras 2 sets `trainable` back to what it was at `compile`."""
+        collector, looker = self._collector, self._collector.readings.looker
+        if _restores_flags(collector.subject.model):
+            collector.refresh()
+            now = looker.trainable_flags()
+            looker.meant_trainable = {p: f for p, f in self._flags.items() if now.get(p, f) != f}
 
     def begin_fit_batch(self, batch: int) -> None:
         if batch == self._last_batch:  # So that the frame at the end shows its update.
@@ -201,6 +213,7 @@ class FitHooks:
             self._collector.rest()
             yield
             self._prepared = self._tracker_took_part = False
+            self._collector.readings.looker.meant_trainable = {}
             self._collector.catch_up(frame=not call.failed)
             self._collector.serve()
 
@@ -209,6 +222,12 @@ class FitHooks:
             return
         if not self._prepared:
             self._prepare()
+            # Keras 2's way to write a GAN is to freeze a compiled model, and go on training it.
+            if _restores_flags(call.target):
+                compiled = set(map(id, _compiled_trainable(call.target)))
+                paths = self._collector.inventory().variables.items()
+                meant = {path: True for (path, _), variable in paths if id(variable) in compiled}
+                self._collector.readings.looker.meant_trainable = meant
         self.begin_batch()
         try:
             yield
@@ -253,6 +272,15 @@ class FitHooks:
                     each for each in shared.callbacks if each not in (first, last)
                 ]
             self.end_fit()
+
+
+def _restores_flags(model: Any) -> bool:
+    return "_compiled_trainable_state" in vars(model)
+
+
+def _compiled_trainable(model: Any) -> list[Any]:
+    layers = (layer for layer, flag in model._compiled_trainable_state.items() if flag)
+    return [weight for layer in layers for weight in layer._trainable_weights]
 
 
 def _loss_trackers(model: Any) -> list[Any]:

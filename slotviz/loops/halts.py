@@ -110,12 +110,16 @@ class Halts:
             self._released.set()
 
     def found(self, finding: Finding, is_exact: bool) -> None:
-        for point in self._points:
+        # A mild case of a kind that can be a warning is no reason to halt.
+        counts = finding.severity != "info" or finding.kind == "unused-rows"
+        for point in self._points if counts else ():
             if point.condition == finding.kind:
                 when = "at" if is_exact else "by"
                 point.hit = f"the finding {finding.kind}, {when} update {finding.step:,}"
 
     def rest(self) -> None:
+        for point in self._points:
+            point.hit = ""  # Training has ended by itself.
         if self._order is not None and self._halt is None:
             self._order = None
             self._publish()

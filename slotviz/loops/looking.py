@@ -36,7 +36,7 @@ _MANY_AT_ONCE = (
 
 @dataclass(frozen=True)
 class _Owner:
-    leaf: Node | None
+    rate: float | None
     holds: bool | None  # None if the optimizer keeps no list of its variables.
     formula: Formula | None
 
@@ -48,6 +48,7 @@ class Looker:
         self._subject, self._history = subject, history
         self.began_at: int | None = None  # The position at which the earlier state was sampled.
         self.finite_at: int | None = None
+        self.meant_trainable: dict[str, bool] = {}  # Where the flags now say otherwise.
         self._before: Samples = {}
         self._paired: Samples = {}  # What the two states gave, for another frame at that step.
         self._paired_at: int | None = None
@@ -78,6 +79,14 @@ class Looker:
         self.forget()
         self._owners, self._inventory, self._paired = {}, Inventory(Catalog(), {}), {}
 
+    def trainable_flags(self) -> dict[str, bool]:
+        return {path: self._is_trainable(path) for path in self._owners}
+
+    def _is_trainable(self, path: str) -> bool:
+        inventory = self._inventory
+        is_frozen = inventory.catalog.by_path[path].frozen
+        return bool(inventory.variables[path, WEIGHT].trainable) and not is_frozen
+
     def begin(self) -> None:
         """Samples the state before an update."""
         keys = [(path, name) for path in self._owners for name in self._needed(path)]
@@ -103,8 +112,9 @@ class Looker:
             history.notices.setdefault(
                 "calls", _MANY_AT_ONCE.format(counted(updates - 1, "update"))
             )
-        self._find_owners()  # For the counter and the hyperparameters as they are now.
-        root = self._subject.tree()
+        if not framed:  # A frame has just had its survey.
+            self._find_owners()  # For the counter and the hyperparameters as they are now.
+        root = self._inventory.root
         alone = root is not None and formulas.writes_alone(root)
         cells = tile_cells(history.memory, len(catalog.quantities))
         stored = catalog.stored
@@ -157,11 +167,11 @@ class Looker:
 
     def at_full_resolution(self, path: str, name: str) -> Tensor | None:
         """A quantity of one state, computed as it is read."""
-        self._find_owners()
+        self._find_owners(only=path)
         owner = self._owners.get(path)
         if owner is None or owner.formula is None or path in self._misfits:
             return None
-        compute = derived.of_state(owner.formula, self._rate(owner)).get(name)
+        compute = derived.of_state(owner.formula, owner.rate).get(name)
         slots = owner.formula.slots
         tensors = dict(zip(slots, self._read([(path, slot) for slot in slots]), strict=True))
         return derived.Computed(compute, tensors) if compute else None
@@ -173,20 +183,21 @@ class Looker:
         formula = self._owners[path].formula
         return (WEIGHT, *formula.slots) if formula else (WEIGHT,)
 
-    def _find_owners(self) -> None:
-        root = self._subject.tree()
+    def _find_owners(self, only: str | None = None) -> None:
+        root, catalog = self._inventory.root, self._inventory.catalog
         leaves = root.leaves() if root else []
         rules = {leaf: formulas.live_formula(leaf, self._subject.number) for leaf in leaves}
+        rates = {leaf: self._rate(leaf) for leaf in leaves}
         listing = any(leaf.adapter.trained_count() for leaf in leaves)
-        self._owners = {}
-        for variable in filter(is_float, self._inventory.catalog.variables):
+        self._owners = self._owners if only else {}
+        for variable in filter(is_float, [catalog.by_path[only]] if only else catalog.variables):
             weight = self._inventory.variables[variable.path, WEIGHT]
             holders = [leaf for leaf in leaves if leaf.adapter.trains(weight)]
             holds = bool(holders) if listing else None
             candidates = holders if listing else leaves
             leaf = candidates[0] if len(candidates) == 1 else None
             formula = _own_formula(rules[leaf], leaf, variable, weight) if leaf else None
-            self._owners[variable.path] = _Owner(leaf, holds, formula)
+            self._owners[variable.path] = _Owner(rates[leaf] if leaf else None, holds, formula)
 
     def _with_derived(self, variable: Variable) -> Variable:
         layout = variable.quantities[0].layout
@@ -197,12 +208,12 @@ class Looker:
         )
         return replace(variable, derived=tuple(quantities))
 
-    def _rate(self, owner: _Owner) -> float | None:
+    def _rate(self, leaf: Node) -> float | None:
         """Of the latest update."""
         history = self._history
-        if owner.leaf is None or history.position == history.segments[-1].start:
+        if history.position == history.segments[-1].start:
             return None
-        return history.value_at(rate_key(owner.leaf.line), history.position - 1)
+        return history.value_at(rate_key(leaf.line), history.position - 1)
 
     def _examine(
         self,
@@ -214,9 +225,9 @@ class Looker:
     ) -> Vitals:
         path, owner = variable.path, self._owners[variable.path]
         weight, formula = self._inventory.variables[path, WEIGHT], owner.formula
-        trainable = bool(weight.trainable) and not variable.frozen
+        trainable = self.meant_trainable.get(path, self._is_trainable(path))
         vitals = Vitals(variable, formula, trainable, rms(after[WEIGHT]), owner.holds)
-        vitals.rate = self._rate(owner)
+        vitals.rate = owner.rate
         vitals.read_slots(after)
         if WEIGHT not in before or before[WEIGHT].shape != after[WEIGHT].shape:
             return vitals
@@ -299,7 +310,9 @@ def _own_formula(
     """A wrapper may have a slot of the same name, so each must mean what the rule's does."""
     formula, adapter = fits(formula, variable), leaf.adapter
     meanings = {quantity.name: quantity.meaning for quantity in variable.quantities}
-    if formula is None or any(meanings[name] != adapter.meaning(name) for name in formula.slots):
+    if formula is None or (
+        leaf.depth and any(meanings[n] != adapter.meaning(n) for n in formula.slots)
+    ):
         return None
     if formula.decay and not formulas.is_decayed(adapter, weight):
         formula = replace(formula, decay=0.0)

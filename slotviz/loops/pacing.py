@@ -4,7 +4,7 @@ import statistics
 from collections import deque
 
 # Shares of the budget. The rest is for the hooks themselves and for a view's requests.
-_FRAME_SHARE, _DRAIN_SHARE = 0.6, 0.15
+_FRAME_SHARE, _DRAIN_SHARE, _CHECK_SHARE = 0.45, 0.1, 0.05
 _DRAIN_INTERVAL = 0.2
 # A longer wait between two calls is a user thinking, not a data loader.
 _LONGEST_GAP = 1.0
@@ -19,7 +19,7 @@ class Pacer:
         self.spent = 0.0
         self._marked: float | None = None
         self._frame_costs: deque[float] = deque(maxlen=3)
-        self._next_frame = self._next_drain = 0.0
+        self._next_frame = self._next_drain = self._next_check = 0.0
 
     @property
     def cost(self) -> float | None:
@@ -50,6 +50,12 @@ class Pacer:
         wait = seconds / (self.budget * _DRAIN_SHARE)
         # The cap keeps one slow drain, such as the first, from stalling the timeline.
         self._next_drain = self.trained + min(max(_DRAIN_INTERVAL, wait), 2.0)
+
+    def check_due(self) -> bool:
+        return self.trained >= self._next_check
+
+    def checked(self, seconds: float) -> None:
+        self._next_check = self.trained + seconds / (self.budget * _CHECK_SHARE)
 
     def frame_due(self, step: int, last_frame_step: int) -> bool:
         if self.every is not None:

@@ -151,7 +151,8 @@ class Line:
                 break
             for earlier in waiting[:-1]:
                 if _is_undone(earlier, write):
-                    is_fault = CHECKPOINT not in (earlier.by, write.by)
+                    # A load brings an old rate, and the user may overrule a callback's last word.
+                    is_fault = CHECKPOINT not in (earlier.by, write.by) and write.by != USER_CODE
                     why = f"{write.by} set it to {write.value:.6g} before that update"
                     self._lose(earlier, why, earlier.position, is_fault)
             self._writes, waiting = self._writes[len(waiting) :], []

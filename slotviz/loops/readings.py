@@ -41,6 +41,7 @@ class Readings:
         self._first_look: Look | None = None
         self._is_resting = True
         self._calls = 0
+        self._looked_at: int | None = None
 
     @property
     def needs_frame(self) -> bool:
@@ -144,8 +145,8 @@ class Readings:
         self.keeps_next |= is_due or self._collector.halts.is_near(then)
 
     def _look_if_due(self, has_update: bool) -> None:
-        spoiled = self._collector.halts.watches_values and not self.looker.stays_finite()
-        if spoiled or self.needs_frame or self._frame_due(has_update):
+        checks = has_update or self._collector.halts.watches_values or self._pacer.check_due()
+        if self.needs_frame or self._frame_due(has_update) or (checks and self._is_spoiled()):
             self.take_frame()
         elif has_update:
             started = perf_counter()
@@ -153,6 +154,19 @@ class Readings:
             self._pacer.looked(2 * (perf_counter() - started))  # It took two samples.
             if self.needs_frame:
                 self.take_frame()
+
+    def look_now(self) -> None:
+        """For a user who asks for the findings, since a custom loop gives no word of its end."""
+        if self._looked_at != self._history.position:
+            self._look(framed=False)
+            if self.needs_frame or self._is_spoiled():
+                self.take_frame()
+
+    def _is_spoiled(self) -> bool:
+        started = perf_counter()
+        is_finite = self.looker.stays_finite()
+        self._pacer.checked(perf_counter() - started)
+        return not is_finite
 
     def _frame_due(self, has_update: bool) -> bool:
         history = self._history
@@ -171,6 +185,7 @@ class Readings:
 
     def _look(self, framed: bool, is_last: bool = False) -> None:
         look = self.looker.look(framed, is_last)
+        self._looked_at = look.position
         self.updates_per_call = look.updates or self.updates_per_call
         if self._observer is None:
             self._first_look = look

@@ -6,7 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from slotviz.optimizers.tensors import compiled_gather, is_a, is_tf_variable, raw, replicas
+from slotviz.optimizers.tensors import (
+    compiled_gather,
+    is_a,
+    is_tf_variable,
+    raw,
+    replicas,
+    shape_of,
+)
 from slotviz.state.layout import Array, Layout, Reducing, Sums, Window
 from slotviz.state.summary import sample_indices
 from slotviz.state.tiles import NAN, NEGATIVE_INFINITY, POSITIVE_INFINITY, exact_dtype
@@ -22,11 +29,10 @@ def is_on_accelerator(variable: Any) -> bool:
 
 
 def on_device(variable: Any) -> "OnDevice | None":
-    first = replicas(variable)[0]
-    if not is_on_accelerator(variable) or is_a(raw(variable), "SyncOnReadVariable"):
+    if math.prod(shape_of(variable)) < _FROM or not is_on_accelerator(variable):
         return None
-    is_large = (first.shape.num_elements() or 0) >= _FROM
-    return OnDevice(first) if is_large and first.dtype.is_floating else None
+    first, is_combined = replicas(variable)[0], is_a(raw(variable), "SyncOnReadVariable")
+    return OnDevice(first) if first.dtype.is_floating and not is_combined else None
 
 
 class OnDevice(Reducing):

@@ -35,6 +35,7 @@ class Inventory:
     variables: dict[Key, Any]
     optimizers: tuple[OptimizerInfo, ...] = ()
     trained: tuple[Any, ...] = ()
+    root: Node | None = None
 
     @cached_property
     def paths(self) -> dict[Hashable, str]:
@@ -152,7 +153,7 @@ class Subject:
         infos = tuple(map(self._describe, root.walk())) if root else ()
         weights = [variable for (_, name), variable in variables.items() if name == WEIGHT]
         catalog = Catalog(tuple(listed), _title(root), note)
-        return Inventory(catalog, variables, infos, _trained(root, weights))
+        return Inventory(catalog, variables, infos, _trained(root, weights), root)
 
     def read(self, variables: Sequence[Any]) -> Iterator[Tensor]:
         """Each variable's value in turn. Drop one before training goes on: it may be a view."""

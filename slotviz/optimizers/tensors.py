@@ -40,16 +40,22 @@ def is_variable(value: object) -> bool:
 
 
 def is_tf_variable(value: object) -> bool:
+    kind: Any = type(value)
+    return _is_tf_variable_class(kind)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_tf_variable_class(kind: type) -> bool:
+    """`isinstance` goes through an abstract base, which is slow over thousands of variables."""
     tf = sys.modules.get("tensorflow")
-    return tf is not None and isinstance(value, tf.Variable)
+    return tf is not None and issubclass(kind, tf.Variable)
 
 
 def raw(variable: Any) -> Any:
     """The `tf.Variable` that holds a variable's value. On other backends, the variable itself."""
-    if is_a(variable, "AutoCastVariable"):
-        return variable._variable
-    if is_tf_variable(variable):
-        return variable
+    kind: Any = type(variable)
+    if _is_tf_variable_class(kind):
+        return variable._variable if "AutoCastVariable" in lineage(kind) else variable
     stored = getattr(variable, "_value", None)  # `.value` would cast under mixed precision.
     return stored if is_tf_variable(stored) else variable
 

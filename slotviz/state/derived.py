@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,8 @@ _GRADIENTS = {
 }
 
 
-def meanings(formula: Formula | None) -> dict[str, Meaning]:
+@lru_cache(maxsize=16)
+def meanings(formula: Formula | None) -> Mapping[str, Meaning]:
     """Each quantity that this rule can give, in the order shown."""
     found = {
         UPDATE: Meaning("What the latest update added to the weight.", "Δw = w′ − w", True),

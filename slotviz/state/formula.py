@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -41,7 +42,7 @@ class Formula:
     decay: float = 0.0  # Decoupled weight decay.
     is_exact: bool = True
 
-    @property
+    @cached_property
     def slots(self) -> tuple[str, ...]:
         return tuple(filter(None, (self.mean, self.square, self.peak, self.centre, self.delta)))
 

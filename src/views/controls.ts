@@ -4,7 +4,7 @@ import { computed } from "@preact/signals-core";
 import type { Requests } from "../protocol";
 import type { Scope } from "../scope";
 import type { Model } from "../state";
-import { button, dropdown, el, setText } from "./dom";
+import { button, dropdown, el, onKeys, setText } from "./dom";
 
 const KINDS = [
   ...["nonfinite", "spike", "step-size", "dead-units", "unused-rows", "vanishing", "epsilon"],
@@ -59,14 +59,14 @@ function breakpoints(scope: Scope, model: Model, send: (request: Requests["contr
     ...KINDS.map((each) => el("option", "", { value: each }, each)),
   );
   const form = (text: string, input: HTMLElement, condition: () => number | string) => {
-    const add = el("button", "sv-button", { "aria-label": `Add ${text}` }, "Add");
-    const row = el("form", "sv-row", {}, el("span", "sv-muted", {}, text), input, add);
-    row.addEventListener("submit", (event) => {
-      event.preventDefault();
+    const submit = () => {
+      if (input === step && !step.reportValidity()) return;
       send({ action: "break", condition: condition() });
       step.value = "";
-    });
-    return row;
+    };
+    if (input === step) onKeys(step, { Enter: submit });
+    const add = button("Add", submit, { "aria-label": `Add ${text}` });
+    return el("div", "sv-row", {}, el("span", "sv-muted", {}, text), input, add);
   };
   const menu = dropdown(
     scope,

@@ -63,7 +63,9 @@ def test_slots_rates_and_frames(generation, loop):
     view, _ = protocol.encode(replies.saved_copy(run._current()))
     kernel = next(each for each in view["inspections"] if each["variable"] == "dense/kernel")
     assert [bool(panel["formula"]) for panel in kernel["panels"]] == [False, True, True]
-    assert (view["state"]["notices"], run.findings) == ([], [])
+    notices = [each.partition(",")[0] for each in view["state"]["notices"]]
+    assert notices == ["Each call runs several updates"] * (loop is loops.loop_in_function)
+    assert run.findings == []
 
 
 TAPPED = [(g, loop) for g in EVERY for loop in (loops.tape, loops.function, loops.function_xla)]

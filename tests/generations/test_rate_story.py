@@ -170,3 +170,12 @@ def test_skipped_batches_and_the_scale_are_series(generation):
     assert run.series["skipped"].values.tolist() == [0, 0, 2, 1]
     assert run.series["loss_scale"].values.tolist() == [64, 64, 16, 8]
     assert not alarms(run)
+
+
+@each_generation
+def test_resetting_the_rate_after_a_callbacks_last_word_is_no_fault(generation):
+    model, optimizer, run = watched(generation)
+    fit(model, 2, generation.keras.callbacks.ReduceLROnPlateau("loss", 0.1, 0, min_delta=100))
+    optimizer.learning_rate = 0.01
+    fit(model)
+    assert (alarms(run), trace(run, "no effect").x) == ([], (12,))

@@ -94,9 +94,10 @@ def test_a_muted_kind_is_neither_listed_nor_logged(slotviz_log):
     assert "nonfinite" not in slotviz_log.text
 
 
-def test_a_step_known_only_between_frames_says_so():
+def test_a_step_known_only_between_readings_says_so(monkeypatch):
     model = mlp(keras.optimizers.Adam())
     run = slotviz.watch(model, every=10)
+    monkeypatch.setattr(run._collector.pacer, "check_due", lambda: False)
 
     def spoil(batch):
         if batch == 8:  # An infinite second moment stops the element, and leaves the loss finite.
@@ -105,7 +106,7 @@ def test_a_step_known_only_between_frames_says_so():
 
     fit(model, callbacks=[each_batch(spoil)])
     (finding,) = alarms(run)
-    assert "between the frames at steps 0 and 10" in finding.message
+    assert "between steps 8 and 10" in finding.message
     assert "[2, 3]" in finding.message
     assert finding.variables == ("a/kernel",)
 
@@ -181,7 +182,7 @@ def _dead(problem):
         (None, problems.mlp, None, None),
         ("nonfinite", lambda: problems.mlp(activation="tanh"), _nan, None),
         ("dead-units", problems.mlp, _dead, None),
-        ("vanishing", lambda: problems.mlp([8] * 12, "sigmoid"), None, None),
+        ("vanishing", lambda: problems.mlp([16] * 12, "sigmoid"), None, None),
         ("epsilon", lambda: problems.regression(1e-9), None, None),
         ("precision", lambda: problems.with_policy("bfloat16", problems.mlp), None, None),
         ("state-reset", problems.mlp, None, lambda p: p.model.optimizer.iterations.assign(0)),
@@ -197,3 +198,64 @@ def test_rules_on_one_state_run_on_snapshots_and_files(kind, make, before, after
     problem.model.save(tmp_path / "model.keras")
     for source in (problem.model, tmp_path / "model.keras"):
         assert [each.kind for each in alarms(slotviz.snapshot(source))] == [kind] * bool(kind)
+
+
+def test_a_worse_spike_is_new_and_a_like_one_repeats_but_still_breaks():
+    model, x, y = mlp(keras.optimizers.SGD(1e-9)), np.tile(X, (25, 1)), np.tile(Y, (25, 1))
+    for batch, factor in ((20, 100), (90, 100), (160, 1e4)):
+        y[batch * BATCH] = factor
+    run = slotviz.watch(model, mute="step-size")
+    fit(
+        model,
+        x,
+        y,
+        callbacks=[each_batch(lambda batch: batch == 50 and run.break_when("spike", "stop"))],
+    )
+    assert run.frames[-1] == 91
+    (first,) = alarms(run)
+    assert (first.step, "1 more like it" in first.message) == (20, True)
+    run = slotviz.watch(model, mute="step-size")
+    fit(model, x, y)
+    assert [each.step - 91 for each in alarms(run)] == [20, 160]
+
+
+def test_dead_units_describe_the_present_and_date_from_most_of_them():
+    keras.utils.set_random_seed(7)
+    problem = problems.mlp(activation="relu")
+    bias = problem.model.layers[0].bias
+    bias.assign(np.where(np.arange(64) < 40, -100, 0))
+    run = problem.watch(keras.optimizers.Adam())
+    problem.fit(
+        1, [problems.at_batch(5, lambda: bias.assign(np.where(np.arange(64) < 44, -100, 0)))]
+    )
+    assert alarms(run)[0].step == 0
+    assert "44 of 64 units of hidden0/kernel" in alarms(run)[0].message
+    assert "40 of them since step 0" in alarms(run)[0].message
+    bias.assign(np.where(np.arange(64) < 20, -100, 0))
+    problem.fit(1)
+    assert "20 of 64 units" in alarms(run)[0].message
+    bias.assign(np.zeros(64))
+    problem.fit(1)
+    assert not alarms(run)
+
+
+def test_asking_for_the_findings_looks_at_a_loop_that_gave_no_word_of_its_end():
+    weight, optimizer = keras.Variable(np.ones(3, "f4"), name="w"), keras.optimizers.SGD()
+    run = slotviz.watch([weight], optimizer, budget=1e-9)
+    for update in range(12):
+        optimizer.apply([np.full(3, np.nan if update == 10 else 1, "f4")], [weight])
+    assert "between steps 8 and 12" in alarms(run)[0].message
+
+
+def test_a_breakpoint_fires_again_after_half_a_repair_but_not_for_a_fit_that_has_ended():
+    model = mlp(keras.optimizers.Adam())
+    weights, run = model.get_weights(), slotviz.watch(model)
+    run.break_when("unused-rows", "stop")
+    fit(model, X * [1, 1, 0, 1, 1])
+    fit(model)
+    assert run.frames[-1] == 20
+    run.break_when("nonfinite", "stop")
+    fit(model, spoiled(3))
+    model.set_weights(weights)
+    fit(model)
+    assert run.frames[-2:] == [24, 25]

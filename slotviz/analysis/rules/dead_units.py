@@ -14,7 +14,7 @@ from slotviz.state.text import counted, listing
 
 KIND = "dead-units"
 # Healthy ReLU layers lose some units.
-_NOTED, _WARNED, _FEWEST_UNITS, _UPDATES = 0.25, 0.45, 8, 16
+_NOTED, _WARNED, _FEWEST_UNITS, _UPDATES = 0.25, 0.5, 16, 16
 _UNDERFLOW, _DECADES_TO_UNDERFLOW = 1e-36, 24
 _ADVICE = (
     "Check their biases and initialiser, lower the learning rate, or use an activation that "
@@ -35,9 +35,12 @@ class _Trace:
 
 @dataclass
 class _Layer:
+    """`early` of the dead units have been so `since` a position, and were live at `active_at`."""
+
     path: str
     quantity: str
     dead: Array
+    early: int = 0
     active_at: int = 0
     since: int = 0
 
@@ -51,41 +54,49 @@ class DeadUnits(Rule):
 
     def prepare(self) -> None:
         self._traces: dict[str, _Trace] = {}
-        self._worst = 0.0
+        self._layers: dict[str, _Layer] = {}
 
     def state_was_set(self) -> None:
         self._traces.clear()
 
     def looked(self, look: Look) -> None:
-        follow = self._follow if self.is_live else _in_one_state
-        found = [follow(look, each) for each in look.trained() if _has_units(each)]
+        follow, measured = self._follow if self.is_live else _in_one_state, {}
+        for each in filter(_has_units, look.trained()):
+            if layer := follow(look, each) or self._layers.get(each.path):
+                measured[each.path] = layer
+        self._layers = measured
         layers = sorted(
-            (each for each in found if each and each.share >= _NOTED), key=lambda each: -each.share
+            (each for each in measured.values() if each.share >= _NOTED), key=lambda e: -e.share
         )
-        if not layers:
-            if any(found):
-                self._worst = 0.0
-                self.board.withdraw(KIND)
+        # At a loss of exactly zero, as a hinge can reach, nothing is owed a gradient.
+        losses = self.history.losses(look.position - _UPDATES)["value"]
+        if not layers or (len(losses) and not losses.any()):
+            self.board.withdraw(KIND)
             return
-        worst = layers[0]
-        if worst.share <= self._worst:
-            return
-        self._worst, when = worst.share, self.since(worst.since)
-        is_exact = worst.active_at >= worst.since - 1
+        worst, earlier = layers[0], self.board.get(KIND)
+        units, is_exact = np.flatnonzero(worst.dead), worst.active_at >= worst.since - 1
+        when = self.since(worst.since)
+        if when and worst.early < len(units):
+            when = f" lately, {worst.early:,} of them{when}"
         if not is_exact:
-            when += f" (the last came after step {self.step(worst.active_at)})"
-        units = np.flatnonzero(worst.dead)
-        listed = listing(units.tolist(), 5)
-        others = (
-            f" So have some in {counted(len(layers) - 1, 'more layer')}." if len(layers) > 1 else ""
-        )
+            when += f" (it began after step {self.step(worst.active_at)})"
+        others = counted(len(layers) - 1, "more layer") if len(layers) > 1 else ""
         message = (
-            f"{len(units):,} of {len(worst.dead):,} units of {worst.path} ({listed}) have had no "
-            f"gradient{when}.{others}"
+            f"{len(units):,} of {len(worst.dead):,} units of {worst.path} "
+            f"({listing(units.tolist(), 5)}) have had no gradient{when}"
+            f"{others and f', as have some in {others}'}."
         )
-        where = (worst.since, [each.path for each in layers], message, _ADVICE)
-        severity = "warning" if worst.share >= _WARNED else "info"
-        self.board.post(KIND, severity, *where, quantity=worst.quantity, is_exact=is_exact)  # type: ignore[arg-type]
+        is_grave = worst.share >= _WARNED or (earlier and earlier.severity != "info")
+        self.board.post(
+            KIND,
+            "warning" if is_grave else "info",
+            worst.since,
+            [each.path for each in layers],
+            message,
+            _ADVICE,
+            quantity=worst.quantity,
+            is_exact=is_exact,
+        )
 
     def _follow(self, look: Look, vitals: Vitals) -> _Layer | None:
         quantity, beta = _witness(vitals)
@@ -103,10 +114,11 @@ class DeadUnits(Rule):
             return None  # The layer has never been reached, which is another finding.
         if not dead.any():
             return _Layer(vitals.path, quantity, dead)
-        last = int(np.argmax(np.where(dead, trace.quiet_since, -1)))
-        return _Layer(
-            vitals.path, quantity, dead, int(trace.active_at[last]), int(trace.quiet_since[last])
-        )
+        # The onset is that of most of them, which a few that die later do not move.
+        since = int(np.sort(trace.quiet_since[dead])[int(dead.sum()) // 2])
+        early = dead & (trace.quiet_since <= since)
+        active_at = int(trace.active_at[dead & (trace.quiet_since == since)].min())
+        return _Layer(vitals.path, quantity, dead, int(early.sum()), active_at, since)
 
     def _advance(
         self,
@@ -176,4 +188,6 @@ def _in_one_state(look: Look, vitals: Vitals) -> _Layer | None:
     if formula.family in ("adam", "nadam", "lamb"):
         mean = _columns(look, vitals, formula.mean)
         dead |= mean is not None and mean < 1e-4 * np.sqrt(square)
-    return _Layer(vitals.path, formula.square, dead, look.position, look.position)
+    if dead.all():  # So it is, too, in a model that has converged.
+        return None
+    return _Layer(vitals.path, formula.square, dead, 0, look.position, look.position)

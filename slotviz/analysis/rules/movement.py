@@ -67,10 +67,11 @@ class NotTraining(Rule):
                 self.board.needs_frame, self._asked_at = True, self.resumed_at
             return
         first = {}
-        for each in trainable:
+        for each in look.vitals:
             mark = look.stats[look.catalog.rows[each.path, WEIGHT]].tobytes()
             since, earlier = self._first.get(each.path, (look.position, mark))
-            first[each.path] = since, mark if mark == earlier else None
+            unmoved = mark if mark == earlier else None
+            first[each.path] = (since, unmoved) if each.trainable else (look.position, mark)
         self._first = first
         moving = {each.variable.layers for each in trainable if first[each.path][1] is None}
         due = [each for each in trainable if look.position - first[each.path][0] >= _UPDATES]
@@ -79,6 +80,8 @@ class NotTraining(Rule):
 
         def is_unreached(vitals: Vitals) -> bool:
             is_still, formula = first[vitals.path][1] is not None, vitals.formula
+            if vitals.rate == 0:
+                return False
             if formula and formula.slots and not formula.initial:
                 return (is_still or bool(formula.decay)) and _has_zero_slots(look, vitals)
             # With no slots to ask, one still variable may only have steps below its rounding.

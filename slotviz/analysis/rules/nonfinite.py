@@ -31,7 +31,11 @@ class NonFinite(Rule):
         self._read_to = self.resumed_at
         self._episode = 0
         self._loss: tuple[int, float] | None = None  # The episode's first bad one.
-        self._is_placed = self._is_told = self._is_in_doubt = False
+        self._is_placed = self._is_told = self._is_in_doubt = self._is_retried = False
+
+    def resumed(self) -> None:
+        super().resumed()
+        self._is_retried = self._is_placed  # Perhaps after a repair that left the slots spoiled.
 
     def booked(self) -> None:
         losses = self.history.losses(self._read_to)
@@ -44,11 +48,15 @@ class NonFinite(Rule):
 
     def looked(self, look: Look) -> None:
         if look.stats is None:
-            self.board.needs_frame |= not self._is_placed and not all(
+            self.board.needs_frame |= (self._is_retried or not self._is_placed) and not all(
                 each.is_finite for each in look.trained()
             )
             return
         bad = self._bad_tensors(look)
+        if self._is_retried and look.position > self.resumed_at:
+            self._is_retried = False
+            if bad:
+                self.board.repeat(KIND, self._episode, look.position - 1, False)
         if bad and not self._is_placed:
             self._is_placed = True
             self._place(look, bad)
@@ -100,7 +108,7 @@ class NonFinite(Rule):
             )
         else:
             is_exact = look.finite_at >= last
-            when = self.span(look.finite_at, last).replace("readings", "frames")
+            when = self.span(look.finite_at, last)
             message = f"Values stopped being finite {when}, in {where}."
         self._post(last, variables, message, first[1], element, is_exact)
 

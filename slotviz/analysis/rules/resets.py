@@ -19,20 +19,21 @@ class StateReset(Rule):
     def prepare(self) -> None:
         self._squares: dict[str, tuple[int, float]] = {}
         self._is_deliberate = False
+        self._were_fresh = False  # SGD's momentum stays zero while the rate is.
 
     def state_was_set(self) -> None:
         self._squares, self._is_deliberate = {}, True
 
     def looked(self, look: Look) -> None:
         held = [each for each in look.trained() if each.formula and each.formula.slots]
-        if held and not self.board.get(KIND) and not self._is_deliberate:
-            self._check_counter(look, held)
-        if held and not self.board.get(KIND):
+        if held and not self._is_deliberate and not self._check_counter(look, held):
             self._check_fall(look, held)
+        if held and look.updates:
+            self._were_fresh = all(each.was_fresh and not each.update for each in held)
         self._is_deliberate &= not look.updates
         self._squares = {v.path: (look.position, v.square) for v in held if v.square is not None}
 
-    def _check_counter(self, look: Look, held: list[Vitals]) -> None:
+    def _check_counter(self, look: Look, held: list[Vitals]) -> bool:
         formula = held[0].formula
         assert formula is not None
         start = look.position - look.updates
@@ -41,7 +42,7 @@ class StateReset(Rule):
             is_fresh = all(v.was_fresh for v in held) and any(v.update for v in held)
         else:
             is_fresh = all(_is_zero(look, each) for each in held)
-        if is_fresh and count >= _UNDER_WAY:
+        if is_fresh and count >= _UNDER_WAY and not self._were_fresh:
             message = f"The slots are as new, but the counter reads {count:,}."
             if formula.family in BIAS_CORRECTED:
                 message += " Bias correction is over, so the next steps are far too large."
@@ -51,9 +52,24 @@ class StateReset(Rule):
                 "Bias correction and any schedule start again."
             )
         else:
-            return
-        where = (start, paths(held), message, _RESTORE_BOTH)
-        self.board.post(KIND, "warning", *where, quantity=formula.slots[-1])
+            return False
+        self._post(start, paths(held), message, _RESTORE_BOTH, formula.slots[-1], True)
+        return True
+
+    def _post(
+        self,
+        position: int,
+        variables: list[str],
+        message: str,
+        advice: str,
+        slot: str,
+        is_exact: bool,
+    ) -> None:
+        if self.board.get(KIND):
+            self.board.repeat(KIND, None, position, is_exact)
+        else:
+            where = (position, variables, message, advice)
+            self.board.post(KIND, "warning", *where, quantity=slot, is_exact=is_exact)
 
     def _are_filled(self, held: list[Vitals]) -> bool:
         if self.is_live:
@@ -83,10 +99,10 @@ class StateReset(Rule):
             advice = (
                 "Look for code that assigns or reloads the optimizer's variables. " + _RESTORE_BOTH
             )
-            where = (look.position - 1, [each.path for each, *_ in fallen], message, advice)
-            square = first.formula.square if first.formula else None
-            is_exact = position >= look.position - 1
-            self.board.post(KIND, "warning", *where, quantity=square, is_exact=is_exact)
+            square, last = first.formula.square if first.formula else "", look.position - 1
+            self._post(
+                last, [each.path for each, *_ in fallen], message, advice, square, position >= last
+            )
 
 
 def _is_zero(look: Look, vitals: Vitals) -> bool:

@@ -42,7 +42,7 @@ class Rule:
         """Names the update, or says that it is known only to lie between two readings."""
         if first >= last:
             return f"at update {self.step(last)}"
-        return f"between the readings at steps {self.step(first)} and {self.step(last + 1)}"
+        return f"between steps {self.step(first)} and {self.step(last + 1)}"
 
 
 class Streak:

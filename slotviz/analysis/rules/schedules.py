@@ -12,7 +12,7 @@ from slotviz.state.text import counted
 
 KIND = "schedule"
 # Shares of the peak rate, and of the planned updates.
-_SPENT, _SPENT_FOR, _FLOOR_BY, _FLAT = 0.01, 0.5, 0.1, 0.01
+_SPENT, _SPENT_FOR, _FLOOR_BY, _FLAT = 0.0099, 0.65, 0.1, 0.01
 _CHECK_LENGTHS = "Check its lengths, which count steps, against this plan."
 
 
@@ -76,7 +76,9 @@ class _Judge:
     def spent(self) -> _Verdict | None:
         if not self._rates.any() and (self._peak or not self._later_peak):
             message = f"{self._name} gives a learning rate of 0 for all of {self._planned}."
-            return _Verdict("warning", 0, message, self._advice())
+            # A callback's first epoch may be the start of a warm-up.
+            severity: Severity = "warning" if self._outlook.follows_counter else self._severity
+            return _Verdict(severity, 0, message, self._advice())
         point = _tail(self._rates <= _SPENT * self._peak)
         if point is None or not self._peak or self._share(point) > _SPENT_FOR:
             return None
@@ -84,7 +86,7 @@ class _Judge:
             f"{self._name} is down from {self._peak:.3g} to {self._at(point)}, and no higher for "
             f"{100 - 100 * self._done[point] / self._updates:.0f} % of {self._planned}."
         )
-        severity: Severity = "info" if self._outlook.may_stop_early else "warning"
+        severity = "info" if self._outlook.may_stop_early else "warning"
         return _Verdict(severity, point, message, self._advice())
 
     def floor(self) -> _Verdict | None:

@@ -3,6 +3,7 @@
 import statistics
 
 from slotviz.analysis.rules.rule import Rule, Streak
+from slotviz.history.rates import SCHEDULE, USER_CODE
 from slotviz.state.derived import RATIO
 from slotviz.state.look import Look
 
@@ -22,10 +23,13 @@ class StepSize(Rule):
         early, shares = look.step < _EARLY, {}
         for each in look.matrices():
             if each.update is not None and each.size_before is not None:
-                # Huge steps inflate the weights, which would then hide them.
+                # Huge normalised steps inflate the weights, which would then hide them. Plain
+                # steps grow with the weights if they diverge, and else are on their way.
+                is_plain = each.formula and each.formula.family in ("sgd", "momentum")
                 first = self._first_sizes.setdefault(each.path, each.size_before)
                 if first and each.size_before:
-                    shares[each.path] = each.update / (first if early else each.size_before)
+                    size = first if early and not is_plain else each.size_before
+                    shares[each.path] = each.update / size
         if not shares:
             return
         order = sorted(shares, key=shares.__getitem__, reverse=True)
@@ -38,7 +42,7 @@ class StepSize(Rule):
         if self._large.add(look, is_large) >= _LOOKS and not self.board.get(KIND, "large"):
             message = (
                 f"Updates are too large{self.since(self._large.start)}: one changes a typical "
-                f"layer by {typical:.2g} times its {'first ' * early}size{usual}"
+                f"layer by {typical:.2g} times its size{usual}"
             )
             self._post("large", self._large, order, message, "Lower the rate, or add a warm-up.")
 
@@ -62,7 +66,20 @@ class StepSize(Rule):
         if not self._small.add(look, largest < _SMALL) and is_first_stretch:
             self.board.withdraw(KIND, "small")  # It was a warm-up in stairs.
         is_rising = is_known and rate > before  # type: ignore[operator]
-        return self._small.length >= _LOOKS and not (is_rising or self._small.was_broken)
+        is_excused = is_rising or self._small.was_broken or self._may_be_meant(rate)
+        return self._small.length >= _LOOKS and not is_excused
+
+    def _may_be_meant(self, rate: float | None) -> bool:
+        history, start = self.history, self.history.segments[-1].start
+        if history.step_at(self._small.start) and (rate is None or rate > _SMALL):
+            return True  # It was trained before, and may have converged.
+        if history.plan and rate is not None and history.plan.values.max() > 10 * rate:
+            return history.position <= history.plan.positions[history.plan.values.argmax()]
+        # A callback's warm-up goes by epochs.
+        is_set = rate == 0 or any(
+            cause.by not in (USER_CODE, SCHEDULE) for cause in history.rate_causes
+        )
+        return is_set and sum(position >= start for position, _ in history.epochs) == 1
 
     def _post(self, key: str, streak: Streak, paths: list[str], message: str, advice: str) -> None:
         self.board.post(
