@@ -37,6 +37,8 @@ def is_probing() -> bool:
 
 def isolated(work: Callable[[], T]) -> T:
     """Runs the user's code with its prints hidden and with random streams of its own."""
+    if is_probing():
+        return work()
     results: list[T] = []
     errors: list[BaseException] = []
 
@@ -48,11 +50,11 @@ def isolated(work: Callable[[], T]) -> T:
 
     thread = _ProbeThread(target=run, name="slotviz-probe", daemon=True)
     with _one_at_a_time, contextlib.ExitStack() as undo:
-        _divert(undo, builtins, "print", lambda *_, **__: None)
+        divert(undo, builtins, "print", lambda *_, **__: None)
         for module, private in ((random, random.Random(0)), (np.random, np.random.RandomState(0))):
             for name in dir(private):
                 if not name.startswith("_") and callable(getattr(module, name, None)):
-                    _divert(undo, module, name, getattr(private, name))
+                    divert(undo, module, name, getattr(private, name))
         thread.start()
         thread.join()
     if errors:
@@ -63,7 +65,7 @@ def isolated(work: Callable[[], T]) -> T:
 _one_at_a_time = threading.Lock()
 
 
-def _divert(
+def divert(
     undo: contextlib.ExitStack, module: Any, name: str, substitute: Callable[..., Any]
 ) -> None:
     """For the probe's thread only: a data loader may be drawing from the same stream right now."""
@@ -77,15 +79,15 @@ def _divert(
     undo.callback(setattr, module, name, original)
 
 
-def stand_in(original: T) -> T:
-    """A copy with its own Python state and the original's variables."""
+def stand_in(original: T, replace: Callable[[Any], Any] = lambda variable: variable) -> T:
+    """A copy with its own Python state and the original's variables, or what replaces them."""
     copies: dict[int, Any] = {}
 
     def duplicate(value: Any, depth: int) -> Any:
         if id(value) in copies:
             return copies[id(value)]
         if is_variable(value):
-            return copies.setdefault(id(value), _first_replica(value))
+            return copies.setdefault(id(value), replace(_first_replica(value)))
         if depth > 8:
             return value
         if isinstance(value, MethodType):

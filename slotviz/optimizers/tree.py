@@ -11,6 +11,7 @@ from slotviz.optimizers.get_updates import GetUpdates
 from slotviz.optimizers.keras2 import Keras2
 from slotviz.optimizers.keras3 import Keras3
 from slotviz.optimizers.optimizer_v2 import OptimizerV2
+from slotviz.optimizers.rebased import Rebased, is_compat_class
 from slotviz.optimizers.tensors import is_a
 from slotviz.optimizers.train_v1 import TrainV1
 from slotviz.state.paths import Namer
@@ -42,6 +43,10 @@ class Node:
 
 
 def adapter_class(value: object) -> type[Adapter] | None:
+    if is_a(value, "BaseOptimizer", "_BaseOptimizer") and any(
+        map(is_compat_class, type(value).__mro__)
+    ):
+        return Rebased
     for base, adapter in (
         ("BaseOptimizer", Keras3),
         ("_BaseOptimizer", Keras2),

@@ -17,6 +17,8 @@ LAYERS = [
     "analysis",
     "plots",
     "notebook",
+    "compat",
+    "checks",
 ]
 
 
