@@ -35,6 +35,14 @@ EXPECTED = {
         "frozen only: ['frozen-moving']",
         "compiled again: []",
     ],
+    "examples/porting-an-optimizer.ipynb": [
+        "Argument `learning_rate` should be float",
+        'line 11 (`self._set_hyper("beta_1", beta_1)`): this base has no _set_hyper',
+        "MyAdam, 8 checks: 8 passed",
+        "hidden/kernel  m",
+        "PortedAdam, 9 checks: 9 passed",
+        "The cause is where epsilon sits",
+    ],
     "examples/step-size-drops.ipynb": ["drops at steps [100 250] to [0.05  0.005]"],
 }
 
@@ -48,7 +56,7 @@ def test_notebook(path, tmp_path):
     NotebookClient(notebook, timeout=240, resources={"metadata": {"path": tmp_path}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     text = "\n".join(output.get("text") or output.data.get("text/plain", "") for output in outputs)
-    for expected in EXPECTED[path.relative_to(ROOT).as_posix()]:
+    for expected in EXPECTED.get(path.relative_to(ROOT).as_posix(), ()):
         assert expected in text
     assert "hit an error" not in text
     views = [o.data for o in outputs if "application/vnd.slotviz+json" in o.get("data", {})]

@@ -43,7 +43,7 @@ class State:
         self._waiting_slots: dict[tuple[str, str], Any] = {}
         self._is_exported = False
         scoped = tf.distribute.has_strategy()
-        self._distribution_strategy = tf.distribute.get_strategy() if scoped else None
+        self._distribution_strategy: Any = tf.distribute.get_strategy() if scoped else None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         twin = memo[id(self)] = object.__new__(type(self))
@@ -99,7 +99,7 @@ class State:
     def _set_hyper(self, name: str, value: Any) -> None:
         if isinstance(value, dict) and "class_name" in value:
             value = keras_of(type(self)).optimizers.schedules.deserialize(value)
-        current = self._hyper.get(name)
+        current: Any = self._hyper.get(name)
         if is_variable(current) and not callable(value):  # Compiled code reads this variable.
             current.assign(tf.cast(value, current.dtype) if tf.is_tensor(value) else value)
             return
@@ -300,11 +300,10 @@ class State:
         self._is_exported = save_type != "checkpoint"
         if not self._is_exported:
             return children
-        # A SavedModel loads into a stand-in that has no `add_slot`, and whose `learning_rate`
-        # cannot be set. So there, all state is filed as plain attributes.
+        # A SavedModel loads into a stand-in that has no `add_slot`, and expects Keras 2's names.
         slots = (slot for slots in self._slots.values() for slot in slots.values())
-        state = {f"state_{i}": each for i, each in enumerate((*children.values(), *slots))}
-        return {"_iterations": self.iterations, **state}
+        state = tf.__internal__.tracking.wrap([*children.values(), *slots])
+        return {"_iterations": self.iterations, "_variables": state}
 
     def __dir__(self) -> list[str]:
         """TensorFlow looks here for `get_slot_names`, just after asking for the children."""

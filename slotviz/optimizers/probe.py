@@ -110,7 +110,8 @@ def stand_in(original: T, replace: Callable[[Any], Any] = lambda variable: varia
                 return copy.copy(value)
             except TypeError:  # A generator. The probe fails rather than use it up.
                 return iter(())
-        if isinstance(value, Mapping):
+        is_lookup = isinstance(value, Mapping) and callable(value)  # Such as an OptimizerMap.
+        if isinstance(value, Mapping) and not is_lookup:
             items = {key: duplicate(item, depth + 1) for key, item in value.items()}
             factory = getattr(
                 value, "default_factory", int if hasattr(value, "most_common") else None
@@ -127,7 +128,7 @@ def stand_in(original: T, replace: Callable[[Any], Any] = lambda variable: varia
             value, (np.ndarray, np.random.Generator, np.random.RandomState, random.Random)
         ):
             return copy.deepcopy(value)
-        if value is original or is_optimizer(value) or is_helper(value):
+        if value is original or is_lookup or is_optimizer(value) or is_helper(value):
             try:
                 twin = copies[id(value)] = object.__new__(type(value))
             except TypeError:  # A class written in C.

@@ -28,7 +28,7 @@ def authored_classes(kind: type) -> list[type]:
 
 
 class Rebased(OptimizerV2):
-    indexes = ("_weights", "_added_weights")
+    indexes = ("_weights", "_added_weights")  # type: ignore[assignment]
     ignored = ("_built_for", "_waiting_slots")
 
     @property

@@ -203,7 +203,7 @@ def test_hyperparameters():
     optimizer.beta_2, optimizer.lr = 0.25, 0.125
     assert optimizer.beta_2 is variable
     assert (float(variable), optimizer.get_config()["learning_rate"]) == (0.25, 0.125)
-    with pytest.raises(slotviz.SlotvizError, match="'beta1'.*Choose from 'beta_1'"):
+    with pytest.raises(slotviz.SlotvizError, match=r"'beta1'.*Choose from 'beta_1'"):
         optimizer._get_hyper("beta1")
     assert not hasattr(optimizer, "beta1")
 
@@ -388,7 +388,9 @@ def test_a_callback_cannot_silently_miss_a_plain_rate(host):
             return var.assign_sub(self.learning_rate * grad)
 
     halve = host.keras.callbacks.LearningRateScheduler(lambda _, rate: rate / 2)
-    with pytest.raises((slotviz.SlotvizError, AttributeError), match="plain attribute|'float'"):
+    # Keras 2 assigns to what it reads, and so fails by itself, as it did on the legacy base.
+    error, words = (slotviz.SlotvizError, "plain") if host in KERAS3 else (AttributeError, "float")
+    with pytest.raises(error, match=words):
         fit(compiled(host, Plain()), callbacks=[halve])
 
 

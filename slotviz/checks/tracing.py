@@ -1,0 +1,88 @@
+"""Whether the update does the same eagerly, in a graph and under XLA."""
+
+from typing import NamedTuple
+
+from slotviz.checks.gaps import Gap, first_gap
+from slotviz.checks.items import Item
+from slotviz.checks.running import Baseline
+from slotviz.checks.source import failure
+from slotviz.checks.trial import Trial
+from slotviz.optimizers.dataflow import flatten_function
+from slotviz.optimizers.tensors import is_a
+from slotviz.state.findings import Severity
+
+_KIND = "trace-time"
+_ONLY_TRACED = "Under fit or tf.function, Python runs only while the update is traced."
+_USE_VARIABLES = (
+    "Keep changing values in variables made when it is built, count with self.iterations, and "
+    "choose with tf.where or tf.cond."
+)
+
+
+class _Outcome(NamedTuple):
+    failure: str = ""
+    gap: Gap | None = None
+    is_random: bool = False
+
+    @property
+    def problem(self) -> str:
+        if self.gap:
+            return f"it departs from its eager run: {self.gap}."
+        return self.failure and f"it fails: {self.failure}"
+
+
+def check_tracing(baseline: Baseline) -> Item:
+    item, steps = Item("Eager, graph and XLA agree"), len(baseline.batches)
+    state, prints = baseline.effects.state(), baseline.effects.prints
+    changes = f"The update changes {', '.join(state)} in Python. " if state else ""
+
+    def add(severity: Severity, outcome: _Outcome, where: str, why: str, advice: str) -> None:
+        step, paths = (outcome.gap.step, [outcome.gap.path]) if outcome.gap else (0, [])
+        message = f"{where} {outcome.problem} {why}".strip()
+        item.add(_KIND, severity, message, advice, step, paths)
+
+    graph, prebuilt = _compiled_run(baseline), False
+    # Keras 3's `fit` builds before it traces, which a loop of one's own does not.
+    if graph.problem and is_a(baseline.trial.optimizer, "BaseOptimizer"):
+        retry = _compiled_run(baseline, prebuilt=True)
+        if prebuilt := not retry.problem:
+            why = "Built beforehand, as under fit, it agrees."
+            advice = "Call optimizer.build(variables) first, or start slots from initializers."
+            add("warning", graph, "If it is built inside a tf.function,", why, advice)
+            graph = retry
+    if graph.problem:
+        is_unseen = graph.gap and not (state or baseline.is_repeatable)
+        unseen = "It reads a global or a Python random stream. " if is_unseen else ""
+        add("error", graph, "In a graph", f"{changes}{unseen}{_ONLY_TRACED}", _USE_VARIABLES)
+    elif (xla := _compiled_run(baseline, True, prebuilt)).problem:
+        advice = "Keras 3 uses XLA on a GPU unless you compile with jit_compile=False."
+        add("error" if xla.gap else "warning", xla, "Under XLA", "", advice)
+    elif graph.is_random:
+        item.skip("All three run. It draws random numbers, so their results are not compared.")
+    else:
+        item.passed(f"All three give the same weights for {steps} steps.")
+
+    if state and not graph.problem:
+        message = f"{changes}{_ONLY_TRACED} No effect of that showed in {steps} steps."
+        item.add(_KIND, "warning", message, f"It may later. {_USE_VARIABLES}")
+    for line in prints:
+        message = f"{line.quoted()} prints during eager steps. {_ONLY_TRACED}"
+        item.add(_KIND, "warning", message, "Record the value with slotviz.tap, or use tf.print.")
+    return item
+
+
+def _compiled_run(baseline: Baseline, xla: bool = False, prebuilt: bool = False) -> _Outcome:
+    trial = Trial(baseline.make()).compile(xla)
+    try:
+        if prebuilt:
+            trial.optimizer.build(trial.variables)
+        track = trial.run(baseline.batches)
+    except Exception as error:
+        return _Outcome(failure(error))
+    if any(_draws(op.kind) for op in flatten_function(trial.graph())):
+        return _Outcome(is_random=True)
+    return _Outcome(gap=first_gap(baseline.track, track))
+
+
+def _draws(op_kind: str) -> bool:
+    return any(word in op_kind for word in ("Random", "Rng", "TruncatedNormal", "Multinomial"))
