@@ -139,4 +139,4 @@ def _curves(ours: Side, theirs: Side, shown: str) -> Curves:
         )
         for side in (ours, theirs)
     ]
-    return Curves(shares, f"{key[0]}[{row}, {column}], {shown}", paths)
+    return Curves(shares, f"One weight's movement, {shown}", paths)

@@ -108,8 +108,7 @@ class _Code:
                 way = _RATE_WAYS.get(use.name, way)
             replacement = way.on(self.target)
             if isinstance(name, str) and name.isidentifier():
-                replacement = replacement.replace('"name"', f'"{name}"')
-                replacement = replacement.replace("self.name =", f"self.{name} =")
+                replacement = replacement.replace("<name>", name)
             if self.base not in generations:
                 yield Stale(use.line, f"this base has no {use.name}", replacement)
             elif self.base == g.K2 and isinstance(name, str) and use.name in _RATE_WAYS:
@@ -163,7 +162,7 @@ class _Code:
             foreign = keras2 if self.base == g.K3 else {"reference_variable", "name", "initializer"}
             if wrong := sorted(foreign.intersection(use.keywords)):
                 start = "initializer" if self.base == g.K3 else "initial_value"
-                replacement = f'self.{use.name}(variable, "name", {start}=...)'
+                replacement = f'self.{use.name}(variable, "<name>", {start}=...)'
                 return Stale(use.line, f"it has no argument {' or '.join(wrong)}", replacement)
         return None
 

@@ -28,10 +28,8 @@ def as_text(curves: Curves) -> list[str]:
 
 def as_svg(curves: Curves) -> str:
     steps = len(curves.paths[0][1])
-    gap = _Panel(
-        56, 320, steps, (_FLOOR, _CEILING), "Gap in the weights, as a share of their movement"
-    )
-    gap.grid({each: "1" if not each else f"1e{each}" for each in range(-6, 1, 2)})
+    gap = _Panel(66, 320, steps, (_FLOOR, _CEILING), "Gap, as a share of the weights' movement")
+    gap.grid({each: percent(10.0**each) for each in range(-6, 1, 2)})
     gap.threshold(math.log10(TOLERANCE), "tolerance")
     for index, (label, shares) in enumerate(curves.shares.items()):
         gap.line(index, label, _decades(shares), LIGHT["lines"][2 + index])
@@ -39,7 +37,7 @@ def as_svg(curves: Curves) -> str:
     finite = [0.0, *(each for _, path in curves.paths for each in path if math.isfinite(each))]
     low, high = min(finite), max(finite)
     high += high == low
-    moves = _Panel(400, 668, steps, (low, high), f"Movement of {curves.element}")
+    moves = _Panel(410, 668, steps, (low, high), curves.paths_title)
     moves.grid({each: f"{each:.2g}" for each in np.linspace(low, high, 4)})
     for index, (name, path) in enumerate(curves.paths):
         moves.line(index, name, path, LIGHT["lines"][index])
@@ -57,7 +55,7 @@ class _Panel:
     ) -> None:
         self._left, self._right, self._steps, self._span = left, right, steps, span
         self.parts: list[str] = []
-        self._text(left - 44, 18, title, 'font-size="12" font-weight="600"')
+        self._text(left - 50, 18, title, 'font-size="12" font-weight="600"')
         for step in round_ticks(0, steps - 1, 6):
             self._text(self._x(step), _BOTTOM + 16, str(step), 'text-anchor="middle"')
         self._text((left + right) / 2, _BOTTOM + 32, "step", 'text-anchor="middle"')

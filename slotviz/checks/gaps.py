@@ -10,7 +10,7 @@ from slotviz.checks.trial import PATHS, START, State
 from slotviz.state.catalog import VALUE, WEIGHT, Key
 from slotviz.state.layout import Array
 
-# Two spellings of one rule differ by this much in float32: 1 − 0.9999 is off by 0.017 %.
+# Two spellings of one rule differ by this much in float32: 1 − 0.9999 is off by 0.017%.
 TOLERANCE = 5e-4
 WEIGHTS = [(path, WEIGHT) for path in PATHS]
 _ROUNDING = 2 * float(np.finfo("float32").eps)
@@ -36,7 +36,7 @@ class Gap:
         if not math.isfinite(self.size):
             return f"at step {self.step}, {what} is not finite or has another shape"
         of = "its movement" if self.key[1] == WEIGHT else "its size"
-        return f"at step {self.step}, {what} by {self.size:.2g} ({percent(self.share)} of {of})"
+        return f"at step {self.step}, {what} differs by {self.size:.2g} ({percent(self.share)} of {of})"
 
 
 @dataclass(frozen=True)
@@ -45,12 +45,12 @@ class Curves:
     gradient, and the path of the element that ends furthest apart."""
 
     shares: dict[str, list[float]]
-    element: str
+    paths_title: str
     paths: list[tuple[str, list[float]]]
 
 
 def percent(share: float) -> str:
-    return f"{float(f'{100 * share:.2g}'):g} %"
+    return f"{float(f'{100 * share:.2g}'):g}%"
 
 
 def quantity_text(key: Key) -> str:

@@ -54,22 +54,22 @@ GET_RATE = Way(
     "tf.cast(self.learning_rate, variable.dtype)",
     "self._decayed_lr(var.dtype)",
 )
-SERIALIZE = _new("the plain attribute", 'self._serialize_hyperparameter("name")')
+SERIALIZE = _new("the plain attribute self.<name>", 'self._serialize_hyperparameter("<name>")')
 SERIALIZE_RATE = Way(
     "nothing: super().get_config() includes the rate",
     "self._serialize_hyperparameter(self._learning_rate)",
     'self._serialize_hyperparameter("learning_rate")',
 )
 ADD_SLOT = _new(
-    'self.add_variable_from_reference(variable, "name") in build, kept in a list',
-    'self.add_slot(var, "name")',
+    'self.add_variable_from_reference(variable, "<name>") in build, kept in a list',
+    'self.add_slot(var, "<name>")',
 )
-_SET = _new("a plain attribute: self.name = value", 'self._set_hyper("name", value)')
-_GET = _new("the plain attribute", 'self._get_hyper("name", var.dtype)')
+_SET = _new("a plain attribute: self.<name> = value", 'self._set_hyper("<name>", value)')
+_GET = _new("the plain attribute self.<name>", 'self._get_hyper("<name>", var.dtype)')
 _GET_SLOT = Way(
-    "that list, at self._get_variable_index(variable)",
-    "that list, at self._index_dict[self._var_key(variable)]",
-    'self.get_slot(var, "name")',
+    "the slot's list, at self._get_variable_index(variable)",
+    "the slot's list, at self._index_dict[self._var_key(variable)]",
+    'self.get_slot(var, "<name>")',
 )
 _BUILD = Way(
     "build(self, variables), which calls super().build(variables)",

@@ -45,7 +45,9 @@ class Baseline:
 def check_building(baseline: Baseline, cause: Finding | None) -> Item:
     item = Item("Builds")
     if baseline.failure:
-        kind, advice = ("api-mismatch", "") if cause else ("not-training", "Mend that line first.")
+        kind, advice = (
+            ("api-mismatch", "") if cause else ("not-training", "Mend that, then check again.")
+        )
         return item.add(kind, "error", baseline.failure, advice, len(baseline.track), cause=cause)
     catalog = baseline.trial.inventory().catalog
     owners: dict[str, list[str]] = defaultdict(list)

@@ -66,7 +66,7 @@ class State:
         if own in vars(self).get("_hyper", ()):
             self._set_hyper(own, value)
         elif name in _RATE_NAMES:
-            self._set_plain_rate(value)
+            self._set_other_rate(name, value)
         else:  # Keras' own would wrap containers and track what they hold; OptimizerV2 did not.
             object.__setattr__(self, name, value)
 
@@ -77,14 +77,22 @@ class State:
         hyper = vars(self).get("_hyper", ())
         return next((each for each in (name, *_RATE_NAMES) if each in hyper), "learning_rate")
 
-    def _set_plain_rate(self, value: Any) -> None:
-        if is_caller_keras():
+    def _set_other_rate(self, name: str, value: Any) -> None:
+        """For a class that keeps its rate behind a property of its own, or as an attribute."""
+        for each in (name, *_RATE_NAMES):
+            if setter := getattr(getattr(type(self), each), "fset", None):
+                setter(self, value)
+                return
+        if is_variable(current := vars(self).get("learning_rate")) and not callable(value):
+            current.assign(value)
+        elif is_caller_keras():
             raise unsupported(
                 f"a callback changing {type(self).__name__}'s learning rate",
                 "It is a plain attribute, which compiled code reads only once. Declare it with "
                 'self._set_hyper("learning_rate", ...).',
             )
-        vars(self)["learning_rate"] = value
+        else:
+            vars(self)["learning_rate"] = value
 
     @property
     def learning_rate(self) -> Any:

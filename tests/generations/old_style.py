@@ -153,6 +153,56 @@ def fused_momentum(base):
     return FusedMomentum
 
 
+def lookahead(base):
+    """A wrapper that drives another optimizer's hooks, in a rule that is a `tf.function`."""
+
+    class Lookahead(base):
+        def __init__(self, inner=None, period=3, name="lookahead", **kwargs):
+            super().__init__(name, **kwargs)
+            self.inner = textbook_adam(base)(**(inner or {}))
+            self._set_hyper("period", period)
+
+        @property
+        def learning_rate(self):
+            return self.inner.learning_rate
+
+        @learning_rate.setter
+        def learning_rate(self, value):
+            self.inner.learning_rate = value
+
+        def _create_hypers(self):
+            super()._create_hypers()
+            self.inner._create_hypers()
+
+        def _create_slots(self, var_list):
+            self.inner._iterations = self.iterations
+            self.inner._create_slots(var_list)
+            for var in var_list:
+                self.add_slot(var, "slow", var)
+
+        @tf.function
+        def _resource_apply_dense(self, grad, var):
+            self.inner._resource_apply_dense(grad, var)
+            if (self.iterations + 1) % self._get_hyper("period", tf.int64) == 0:
+                slow = self.get_slot(var, "slow")
+                var.assign(slow.assign_add((var - slow) / 2))
+            return var.value()
+
+        @tf.function
+        def _resource_apply_sparse(self, grad, var, indices):
+            dense = tf.scatter_nd(indices[:, None], grad, tf.shape(var, indices.dtype))
+            return self._resource_apply_dense(dense, var)
+
+        def get_config(self):
+            own = {
+                "inner": self.inner.get_config(),
+                "period": self._serialize_hyperparameter("period"),
+            }
+            return super().get_config() | own
+
+    return Lookahead
+
+
 def installed(name):
     """Keras' own legacy class of this name, with the same functions on another base."""
     original = getattr(LEGACY.optimizers, name)

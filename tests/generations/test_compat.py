@@ -16,6 +16,7 @@ from tests.generations.old_style import (
     compat_base,
     fused_momentum,
     installed,
+    lookahead,
     row_scaled,
     textbook_adam,
 )
@@ -155,6 +156,20 @@ def test_learning_rate_callbacks_and_constraints(host):
     assert float(models[0].optimizer.lr) == pytest.approx(0.01 / 8 / 100)
     assert models[0].get_weights()[0].min() == 0
     assert_equal_arrays(*(model.get_weights() for model in models))
+
+
+@each_host
+def test_a_wrapper_with_a_rate_of_its_inner_optimizer(host, tmp_path):
+    models = []
+    for side, kind in both(host, lookahead):
+        models.append(compiled(side, kind(), embedding_model))
+        halve = side.keras.callbacks.LearningRateScheduler(lambda _, rate: rate / 2)
+        fit(models[-1], IDS, callbacks=[halve])
+    assert float(models[0].optimizer.inner.lr) == pytest.approx(0.01 / 4)
+    assert_equal_arrays(*(model.get_weights() for model in models))
+    assert set(slotviz.slots(models[0])["dense/bias"]) == {"first", "second", "slow"}
+    loaded = save_and_load(host, models[0], str(tmp_path / "model.keras"))
+    assert {row.status for row in slotviz.diff(models[0], loaded).rows} == {"same"}
 
 
 @each_host

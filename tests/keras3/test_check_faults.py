@@ -150,8 +150,8 @@ def test_the_first_step_quantity_and_size_of_a_gap():
 
     finding = about(slotviz.check(Late, against=Native), "differs")
     assert (finding.severity, finding.step) == ("error", 31)
-    assert re.search(r"at step 31, the slot trace of \S+ by 0\.25 ", finding.message)
-    assert re.search(r"; at step 31, \S+ by 0\.01[23] ", finding.message)  # 0.05 × 0.25
+    assert re.search(r"at step 31, the slot trace of \S+ differs by 0\.25 ", finding.message)
+    assert re.search(r"; at step 31, \S+ differs by 0\.01[23] ", finding.message)  # 0.05 × 0.25
 
 
 def test_slots_of_another_convention_are_no_error():
