@@ -7,7 +7,7 @@ import numpy as np
 
 from slotviz.checks import settings
 from slotviz.checks.candidate import Candidate
-from slotviz.checks.epsilon import explain_tiny_gap
+from slotviz.checks.epsilon import FirstSteps, explain_tiny_gap
 from slotviz.checks.gaps import WEIGHTS, Curves, Gap, first_gap, gaps, percent
 from slotviz.checks.items import Item
 from slotviz.checks.running import NOT_REPEATABLE, Baseline
@@ -79,8 +79,11 @@ def check_against(candidate: Candidate, baseline: Baseline, theirs: Side) -> Ite
     advice = _differing_settings(ours, theirs) or "Compare the two update rules at that step."
     if label == TINY:
         message = f"With {ORDINARY} the two agree for {STEPS} steps. {message}"
-        sides = [(side.name, side.settings, side.tracks[TINY][0]) for side in (ours, theirs)]
-        cause, advice = explain_tiny_gap(sides, gradients(1, _SCALES[TINY])[0])
+        sides = [
+            FirstSteps(side.name, side.settings, side.tracks[ORDINARY][0], side.tracks[TINY][0])
+            for side in (ours, theirs)
+        ]
+        cause, advice = explain_tiny_gap(sides, gradients(1, _SCALES[TINY])[0][0])
         message += f" {cause}"
     elif not baseline.is_repeatable:
         advice = NOT_REPEATABLE

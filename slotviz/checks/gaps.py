@@ -36,7 +36,8 @@ class Gap:
         if not math.isfinite(self.size):
             return f"at step {self.step}, {what} is not finite or has another shape"
         of = "its movement" if self.key[1] == WEIGHT else "its size"
-        return f"at step {self.step}, {what} differs by {self.size:.2g} ({percent(self.share)} of {of})"
+        amount = f"{self.size:.2g} ({percent(self.share)} of {of})"
+        return f"at step {self.step}, {what} differs by {amount}"
 
 
 @dataclass(frozen=True)

@@ -41,20 +41,20 @@ def check_tracing(baseline: Baseline) -> Item:
         message = f"{where} {outcome.problem} {why}".strip()
         item.add(_KIND, severity, message, advice, step, paths)
 
-    graph, prebuilt = _compiled_run(baseline), False
-    # Keras 3's `fit` builds before it traces, which a loop of one's own does not.
-    if graph.problem and is_a(baseline.trial.optimizer, "BaseOptimizer"):
-        retry = _compiled_run(baseline, prebuilt=True)
-        if prebuilt := not retry.problem:
-            why = "Built beforehand, as under fit, it agrees."
-            advice = "Call optimizer.build(variables) first, or start slots from initializers."
-            add("warning", graph, "If it is built inside a tf.function,", why, advice)
-            graph = retry
-    if graph.problem:
+    graph = _compiled_run(baseline)
+    can_build = is_a(baseline.trial.optimizer, "BaseOptimizer")
+    if graph.problem and can_build and not _compiled_run(baseline, prebuilt=True).problem:
+        why = "Built beforehand it agrees, so the cause is in build, which fit runs while tracing."
+        advice = (
+            "Give state its first value through an initializer, not an assignment. Until then, "
+            "call optimizer.build(model.trainable_variables) before training."
+        )
+        add("error", graph, "In a graph", why, advice)
+    elif graph.problem:
         is_unseen = graph.gap and not (state or baseline.is_repeatable)
         unseen = "It reads a global or a Python random stream. " if is_unseen else ""
         add("error", graph, "In a graph", f"{changes}{unseen}{_ONLY_TRACED}", _USE_VARIABLES)
-    elif (xla := _compiled_run(baseline, True, prebuilt)).problem:
+    elif (xla := _compiled_run(baseline, xla=True)).problem:
         advice = "Keras 3 uses XLA on a GPU unless you compile with jit_compile=False."
         add("error" if xla.gap else "warning", xla, "Under XLA", "", advice)
     elif graph.is_random:

@@ -170,6 +170,8 @@ def lookahead(base):
         def learning_rate(self, value):
             self.inner.learning_rate = value
 
+        lr = learning_rate
+
         def _create_hypers(self):
             super()._create_hypers()
             self.inner._create_hypers()

@@ -163,8 +163,8 @@ def test_a_textbook_adam_parts_from_keras_where_epsilon_sits():
     assert finding.message.startswith("With gradients near 1 the two agree for 50 steps.")
     assert "The cause is where epsilon sits" in finding.message
     assert re.search(
-        r"TextbookAdam adds epsilon \(1e-07\) to the root of the bias-corrected .* of 1e-07\. "
-        rf"Adam adds .* before any bias correction: {1e-7 / np.sqrt(1 - 0.999):.2g}\.",
+        r"TextbookAdam adds epsilon \(1e-07\) to the root of the bias-corrected .* while Adam adds "
+        rf".* before any bias correction\..* of {1e-7 / np.sqrt(1 - 0.999):.2g} in the other",
         finding.message,
     )
     assert "data:image/svg+xml" in report._repr_html_()

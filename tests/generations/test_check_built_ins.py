@@ -4,14 +4,22 @@ import inspect
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import slotviz
-from tests.generations.generations import HAS_KERAS3, KERAS2, KERAS3, LEGACY
+from tests.generations.generations import (
+    HAS_KERAS3,
+    KERAS2,
+    KERAS3,
+    KERNEL,
+    LEGACY,
+    X,
+    Y,
+    linear_model,
+)
 
 pytestmark = pytest.mark.slow
 DEFECTS = {
-    ("keras3", "ScheduleFreeAdamW"): {("trace-time", "warning")},
+    ("keras3", "ScheduleFreeAdamW"): {("trace-time", "error")},
     ("keras2", "Nadam"): {("trace-time", "error"), ("state-not-saved", "error")},
 }
 if "adaptive_epsilon" in inspect.signature(KERAS2.optimizers.Adam).parameters:
@@ -53,11 +61,11 @@ def test_wrappers_and_options(generation):
     ids=str,
 )
 def test_the_tracing_defects_are_real(generation, name):
-    """Shown without slotviz."""
-    ends = []
-    for compiled in (lambda step: step, tf.function):
-        optimizer = getattr(generation.optimizers, name)()
-        pairs = [(tf.ones(2), tf.Variable([1.0, 1.0])) for _ in range(2)]
-        compiled(lambda o=optimizer, pairs=pairs: o.apply_gradients(pairs))()
-        ends.append(1 - pairs[1][1].numpy())
-    assert not np.allclose(*ends, rtol=0.1)
+    """Shown under `fit`, without slotviz."""
+    moves = []
+    for eagerly in (True, False):
+        model = linear_model(generation)
+        model.compile(getattr(generation.optimizers, name)(), "mse", run_eagerly=eagerly)
+        model.fit(X[0], Y[0], verbose=0)
+        moves.append(model.get_weights()[1] if name == "Nadam" else model.get_weights()[0] - KERNEL)
+    assert not np.allclose(*moves, rtol=0.1)

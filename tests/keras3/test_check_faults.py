@@ -154,6 +154,22 @@ def test_the_first_step_quantity_and_size_of_a_gap():
     assert re.search(r"; at step 31, \S+ differs by 0\.01[23] ", finding.message)  # 0.05 × 0.25
 
 
+def test_epsilon_inside_the_root():
+    class Outside(Native):
+        def __init__(self, rho=0.9, epsilon=1e-7, **kwargs):
+            super().__init__(**kwargs)
+            self.rho, self.epsilon = rho, epsilon
+
+        def rule(self, gradient, variable, rate, trace):
+            trace.assign(self.rho * trace + (1 - self.rho) * gradient**2)
+            variable.assign_sub(rate * gradient / (tf.sqrt(trace) + self.epsilon))
+
+    message = about(slotviz.check(Outside, optimizers.RMSprop(0.05)), "differs").message
+    assert "Outside adds epsilon (1e-07) to the root of the second moment before" in message
+    assert "RMSprop adds epsilon (1e-07) inside the root" in message
+    assert f"of {np.sqrt(1e-7 / 0.1):.2g} in the other" in message
+
+
 def test_slots_of_another_convention_are_no_error():
     report = slotviz.check(V1.optimizers.MomentumOptimizer(0.1, 0.9), optimizers.SGD(0.1, 0.9))
     assert report.ok
