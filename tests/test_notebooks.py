@@ -41,7 +41,7 @@ EXPECTED = {
         "MyAdam, 8 checks: 8 passed",
         "hidden/kernel  m",
         "PortedAdam, 9 checks: 9 passed",
-        "The cause is where epsilon sits",
+        "✗ Equals Adam",
     ],
     "examples/step-size-drops.ipynb": ["drops at steps [100 250] to [0.05  0.005]"],
 }

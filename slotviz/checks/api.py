@@ -35,8 +35,8 @@ def check_api(kind: type, runs: bool) -> Item:
     """`runs` says that it took a step. Its stale calls are then on paths not taken so far."""
     code, item = _Code(kind, runs), Item("Written for this Keras")
     grouped: dict[tuple[str, str, bool], list[Line]] = defaultdict(list)
-    for line, *rest in sorted(code.stale(), key=lambda each: (each.line.file, each.line.number)):
-        grouped[tuple(rest)].append(line)  # type: ignore[index]
+    for line, problem, replacement, silent in sorted(code.stale()):
+        grouped[problem, replacement, silent].append(line)
     facts = f"written for {g.TITLES[code.written_for]}; {code.installed()}"
     base_problem = code.base_problem()
     if not grouped and not base_problem:
@@ -109,7 +109,9 @@ class _Code:
             replacement = way.on(self.target)
             if isinstance(name, str) and name.isidentifier():
                 replacement = replacement.replace("<name>", name)
-            if self.base not in generations:
+            # The compatibility base has other generations' methods only to refuse them.
+            is_there = hasattr(self.kind, use.name) and not self.is_compat
+            if self.base not in generations and not is_there:
                 yield Stale(use.line, f"this base has no {use.name}", replacement)
             elif self.base == g.K2 and isinstance(name, str) and use.name in _RATE_WAYS:
                 yield Stale(use.line, f"{use.name} takes a value here, not a name", replacement)

@@ -59,10 +59,8 @@ class Candidate:
         if not is_optimizer(first):
             raise _not_an_optimizer(role, f"returns {_described(first)}")
         # `lambda: optimizer` hands out the user's own, and a wrapper may hold it.
-        is_fresh = _parts(first).isdisjoint(_parts(factory()))
-        is_fresh = is_fresh and not any(
-            node.adapter.trained_count() for node in tree_of(first).walk()
-        )
+        is_built = any(node.adapter.trained_count() for node in tree_of(first).walk())
+        is_fresh = not is_built and _parts(first).isdisjoint(_parts(factory()))
         self.kind = authored_kind(first)
         self.make = factory if is_fresh else _from_instance(first)
 
@@ -104,7 +102,7 @@ def parameters_of(kind: type) -> dict[str, inspect.Parameter]:
 def _from_class(kind: type) -> Callable[[], Any]:
     required = _required(kind.__init__)[1:]  # type: ignore[misc]
     if generations.misspelt_constructor(kind):
-        return kind  # A misspelt constructor: the report shows what the user sees.
+        return kind  # So that the report shows what the user sees.
     known = {"learning_rate": _USUAL_RATE, "lr": _USUAL_RATE, "name": kind.__name__}
     if missing := [name for name in required if name not in known]:
         raise SlotvizError(

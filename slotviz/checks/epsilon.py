@@ -50,8 +50,8 @@ def explain_tiny_gap(sides: Sequence[FirstSteps], gradient: Array) -> tuple[str,
     same_place = ours.where == theirs.where
     cause = (
         f"The cause is {'the size of epsilon' if same_place else 'where epsilon sits'}: "
-        f"{sides[0].name} {ours}, while {sides[1].name} {theirs}. At the first step it therefore weighs "
-        f"as much as a gradient of {ours.effect:.2g} in one, and of {theirs.effect:.2g} in the other."
+        f"{sides[0].name} {ours}, while {sides[1].name} {theirs}. At the first step it weighs as "
+        f"much as a gradient of {ours.effect:.2g} in one, and of {theirs.effect:.2g} in the other."
     )
     if same_place:
         return cause, "Give both the same epsilon."

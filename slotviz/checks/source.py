@@ -18,7 +18,7 @@ _OWN_FOLDER = str(Path(slotviz.errors.__file__).parent)
 _FOREIGN = re.compile(r"[/\\](tensorflow|keras|tf_keras|numpy|h5py)[/\\]|__autograph_|^<frozen")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Line:
     file: str
     number: int
@@ -112,7 +112,7 @@ def methods_of(kind: type) -> list[Method]:
 
 def uses_in(kind: type) -> list[Use]:
     uses = [use for method in methods_of(kind) for use in method.uses()]
-    return sorted(uses, key=lambda use: (use.line.file, use.line.number))
+    return sorted(uses, key=lambda use: use.line)
 
 
 def is_authored(file: str) -> bool:

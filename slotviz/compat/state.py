@@ -83,7 +83,8 @@ class State:
             if setter := getattr(getattr(type(self), each), "fset", None):
                 setter(self, value)
                 return
-        if is_variable(current := vars(self).get("learning_rate")) and not callable(value):
+        current: Any = vars(self).get("learning_rate")
+        if is_variable(current) and not callable(value):
             current.assign(value)
         elif is_caller_keras():
             raise unsupported(

@@ -4,6 +4,7 @@ import copy
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -28,7 +29,7 @@ CASES = {
     "textbook": (textbook_adam, {"decay": 0.1}),
     "rows": (row_scaled, {"clipnorm": 1.5, "clipvalue": 1.0}),
     "fused": (fused_momentum, {"global_clipnorm": 2.0}),
-    "SGD": (installed("SGD"), {}),
+    "SGD": (installed("SGD"), {"lr": 0.03, "gradient_transformers": [lambda pairs: pairs[1:]]}),
     "SGD-nesterov": (installed("SGD"), {"momentum": 0.9, "nesterov": True, "decay": 0.05}),
     "Adam": (installed("Adam"), {"learning_rate": 0.01}),
     "Adam-amsgrad": (installed("Adam"), {"learning_rate": 0.01, "amsgrad": True}),
@@ -86,6 +87,7 @@ def both(host, write=textbook_adam):
     return (host, write(compat_base(host))), (LEGACY, write(LEGACY.base))
 
 
+@pytest.mark.filterwarnings("ignore:.*`lr`")
 @pytest.mark.parametrize("case", CASES)
 def test_fifty_steps_equal_the_legacy_base(case):
     write, options = CASES[case]
@@ -267,6 +269,16 @@ def test_keras_file_round_trip(host, rate, tmp_path):
 
 
 @each_host
+def test_weights_file_round_trip(host, tmp_path):
+    source, target = (compiled(host, row_scaled(compat_base(host))()) for _ in range(2))
+    source.train_on_batch(X[0], Y[0])
+    source.save_weights(path := str(tmp_path / "model.weights.h5"))
+    target.optimizer.build(target.trainable_variables)
+    target.load_weights(path)
+    assert {row.status for row in slotviz.diff(source, target).rows} == {"same"}
+
+
+@each_host
 def test_slots_keep_their_layers_in_a_file_after_unfreezing(host, tmp_path):
     layers = [host.keras.layers.Dense(2, name=name) for name in "ab"]
     model = host.keras.Sequential([host.keras.Input((2,)), *layers])
@@ -422,7 +434,13 @@ def test_a_hook_that_fit_would_skip_is_refused(host):
 @pytest.mark.slow
 @pytest.mark.skipif(not HAS_KERAS3, reason="tf.keras is Keras 2 already")
 def test_the_base_follows_tf_keras():
-    code = "import slotviz, tf_keras; "
-    code += "print(issubclass(slotviz.compat.OptimizerV2, tf_keras.optimizers.Optimizer))"
+    code = """if True:
+        import slotviz, tf_keras
+        from tests.generations.old_style import row_scaled
+        print(issubclass(slotviz.compat.OptimizerV2, tf_keras.optimizers.Optimizer))
+        print(slotviz.check(row_scaled(slotviz.compat.OptimizerV2)).findings)
+    """
     environment = {**os.environ, "TF_USE_LEGACY_KERAS": "1"}
-    assert subprocess.check_output([sys.executable, "-c", code], env=environment) == b"True\n"
+    root = Path(__file__).parents[2]
+    printed = subprocess.check_output([sys.executable, "-c", code], env=environment, cwd=root)
+    assert printed.split() == [b"True", b"[]"]
