@@ -10,13 +10,17 @@ from slotviz.snapshots import slots, snapshot
 from slotviz.watching import current, tap, watch
 
 if TYPE_CHECKING:
+    from slotviz import compat
     from slotviz.callback import Callback
+    from slotviz.checking import check
 
 __version__ = "0.1.0"
 __all__ = [
     "Callback",
     "SlotvizError",
     "StopTraining",
+    "check",
+    "compat",
     "current",
     "describe",
     "diff",

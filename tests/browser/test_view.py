@@ -113,7 +113,7 @@ optimizer.apply([np.ones((2, 2), "f4")] * len(names), variables)
     for plot in (
         overview,
         view.locator(".sv-distribution .sv-plot"),
-        region(view, "Timeline").locator(".sv-plot"),
+        region(view, "Timeline").get_by_role("figure"),
     ):
         plot.focus()
         texts = list(ElementTree.parse(export(page, view, "SVG").path()).getroot().itertext())
