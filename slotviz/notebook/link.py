@@ -64,6 +64,7 @@ class Link:
         if widget is not None:
             update_display(self._output(), raw=True, display_id=self._display_id)
             self._channel.forget(widget.model_id)
+            widget.layout.close()  # A widget of its own, which the next line leaves open.
             widget.close()
 
     def _signature(self) -> object:

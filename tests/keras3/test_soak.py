@@ -52,18 +52,23 @@ def test_two_hundred_rounds_in_a_kernel_leak_nothing():
         assert "hit an error" not in "".join(printed)
         return "".join(printed)
 
-    def census_after(rounds):
+    def train(rounds):
         execute(NEW_MODEL)
         for _ in range(rounds):
             execute(ROUND)
+
+    def census():
         execute("gc.collect()")  # A run that has gone loses its comm when the cell ends.
         return json.loads(execute("print(json.dumps(census()))"))
 
     try:
         execute(SETUP)
-        census_after(160)
+        train(170)
         execute("tracemalloc.start()")  # It slows everything, so only the last rounds are traced.
-        early, late = census_after(5), census_after(35)
+        train(5)
+        early = census()
+        train(25)
+        late = census()
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)
