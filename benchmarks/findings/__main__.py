@@ -34,7 +34,7 @@ def alarms(found: list[Finding]) -> set[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[201, 202, 203])
     parser.add_argument("--only", default="", help="runs whose name or kind holds this text")
     parser.add_argument("--verbose", action="store_true")
     options, failures = parser.parse_args(), 0

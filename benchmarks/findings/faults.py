@@ -165,6 +165,7 @@ FAULTS: dict[str, dict[str, Scenario]] = {
     "step-size": {
         "Adam at 1.0": lambda: mlp().train(optimizers.Adam(1.0), 1),
         "Adam at 1e-9": lambda: mlp().train(optimizers.Adam(1e-9), 1),
+        "SGD at 30": lambda: mlp(activation="tanh").train(optimizers.SGD(30.0), 1),
         "SGD at 1e-7": lambda: cnn().train(optimizers.SGD(1e-7), 1),
     },
     "dead-units": {

@@ -23,13 +23,10 @@ class StepSize(Rule):
         early, shares = look.step < _EARLY, {}
         for each in look.matrices():
             if each.update is not None and each.size_before is not None:
-                # Huge normalised steps inflate the weights, which would then hide them. Plain
-                # steps grow with the weights if they diverge, and else are on their way.
-                is_plain = each.formula and each.formula.family in ("sgd", "momentum")
+                # Huge steps inflate the weights, which would then hide them.
                 first = self._first_sizes.setdefault(each.path, each.size_before)
                 if first and each.size_before:
-                    size = first if early and not is_plain else each.size_before
-                    shares[each.path] = each.update / size
+                    shares[each.path] = each.update / (first if early else each.size_before)
         if not shares:
             return
         order = sorted(shares, key=shares.__getitem__, reverse=True)
@@ -39,10 +36,11 @@ class StepSize(Rule):
 
         typical = statistics.median(shares.values()) / look.updates
         is_large = typical > (_LARGE_EARLY if early else _LARGE)
+        is_large = is_large and not (early and self._is_on_its_way(look))
         if self._large.add(look, is_large) >= _LOOKS and not self.board.get(KIND, "large"):
             message = (
                 f"Updates are too large{self.since(self._large.start)}: one changes a typical "
-                f"layer by {typical:.2g} times its size{usual}"
+                f"layer by {typical:.2g} times its {'first ' * early}size{usual}"
             )
             self._post("large", self._large, order, message, "Lower the rate, or add a warm-up.")
 
@@ -54,6 +52,15 @@ class StepSize(Rule):
             )
             advice = "Raise the learning rate, or check the scale of the loss."
             self._post("small", self._small, order, message, advice)
+
+    def _is_on_its_way(self, look: Look) -> bool:
+        """Plain steps towards far targets are large too, but do not lift the loss."""
+        if not all(v.formula and v.formula.family in ("sgd", "momentum") for v in look.matrices()):
+            return False
+        losses = self.history.losses(self.history.segments[-1].start)["value"]
+        if len(losses):
+            return bool(losses.max() < 2 * losses[0])
+        return any((each.update or 0) < _LARGE_EARLY * each.size for each in look.matrices())
 
     def _is_stuck(self, look: Look, largest: float, rate: float | None) -> bool:
         """Small steps are right in a warm-up, and after a decay or convergence. So they count only
