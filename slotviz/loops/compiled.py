@@ -7,7 +7,7 @@ from typing import Any
 
 from slotviz.loops.journal import Journal
 from slotviz.optimizers.dataflow import flatten_function
-from slotviz.optimizers.tensors import handle_ids
+from slotviz.optimizers.tensors import captured_by, handle_ids
 from slotviz.optimizers.tree import Node
 
 
@@ -58,7 +58,7 @@ class Classifier:
         if verdict is None or verdict.traces != count:
             journaled, blind = False, []
             for trace in traces_of(function):
-                captured = {id(handle) for handle in trace.captured_inputs}
+                captured = {id(handle) for handle in captured_by(trace)}
                 if self._journal.is_counted_by(captured):
                     journaled = True
                 elif self._updates(trace, captured):

@@ -10,7 +10,7 @@ from slotviz.optimizers.dataflow import Op, flatten_function, is_write
 from slotviz.optimizers.keras3 import Keras3
 from slotviz.optimizers.probe import trace_update
 from slotviz.optimizers.schedules import RateReader, Scalar, rate_reader, value_reader
-from slotviz.optimizers.tensors import is_variable, raw
+from slotviz.optimizers.tensors import captured_by, is_variable, raw
 
 
 def best_reader(
@@ -38,7 +38,7 @@ def _replaced_rates(graph: Any) -> list[Callable[[], Any]]:
 
     return [
         reader(handle, tf.as_dtype(sys.modules["keras"].config.floatx()))
-        for handle in graph.captured_inputs
+        for handle in captured_by(graph)
         if "learning_rate" in str(getattr(handle, "_name", ""))
     ]
 
@@ -58,14 +58,14 @@ def _computed_by(
     scalars = {
         id(handle)
         for graph in graphs
-        for handle in graph.captured_inputs
+        for handle in captured_by(graph)
         if handle.dtype.name == "resource" and _holds_scalar(handle)
     }
     if is_variable(adapter.rate_setting) and not change:
         scalars.add(id(raw(adapter.rate_setting).handle))
     numbers: dict[Hashable, int] = {}
     expected = _scalar_formulas(fresh, scalars, numbers)
-    captured = {id(handle) for graph in graphs for handle in graph.captured_inputs}
+    captured = {id(handle) for graph in graphs for handle in captured_by(graph)}
     return (
         bool(expected)
         and all(op.source in captured for op in fresh if op.kind == "Variable")

@@ -82,6 +82,19 @@ def handle_ids(variables: Iterable[Any]) -> set[int]:
     return {id(copy.handle) for copy in copies if hasattr(copy, "handle")}
 
 
+def captured_by(trace: Any) -> list[Any]:
+    """A traced function's captured tensors. Of those that are made at each call, only handles are
+    looked up. `captured_inputs` would also use up the key of the next collective, and a worker
+    that has done so waits for the others for ever."""
+    tf, found = sys.modules["tensorflow"], []
+    for each in trace._captured_inputs:
+        if not callable(each):
+            found.append(each)
+        elif getattr(getattr(each, "output_spec", None), "dtype", None) == tf.resource:
+            found.append(each())
+    return tf.nest.flatten(found, expand_composites=True)
+
+
 def shape_of(variable: Any) -> tuple[int, ...]:
     shape = variable.shape
     if getattr(shape, "rank", 0) is None or any(size is None for size in shape):
