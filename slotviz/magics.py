@@ -59,6 +59,8 @@ def _parser() -> _Parser:
     add("--every", type=int, metavar="STEPS", help="take a frame each so many steps")
     add("--budget", type=float, metavar="SHARE", help="share of training time (default 0.01)")
     add("--memory", type=_unquoted, metavar="SIZE", help="size of the history (default 256MB)")
+    add("--record", type=_unquoted, metavar="PATH", help="write a .slotviz file as training goes")
+    add("--if-exists", type=_unquoted, metavar="WHAT", help="error (default), resume or overwrite")
     add("-h", "--help", action="store_true", help="show this text")
     return parser
 

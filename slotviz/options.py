@@ -3,10 +3,13 @@
 import re
 from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
+from pathlib import Path
 
 from slotviz.errors import SlotvizError
+from slotviz.history.recording_format import SUFFIX
+from slotviz.plots import files
 from slotviz.state.findings import KINDS
-from slotviz.state.text import unknown
+from slotviz.state.text import listing, unknown
 
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _LEAST_MEMORY = 10_000
@@ -46,6 +49,17 @@ def finding_kinds(mute: object) -> tuple[str, ...]:
         if kind not in KINDS:
             raise unknown("kind of finding", kind, KINDS)
     return kinds
+
+
+def choice(option: str, value: object, choices: tuple[str, ...]) -> str:
+    if isinstance(value, str) and value in choices:
+        return value
+    raise SlotvizError(f"{option}={value!r} is not known. Choose from {listing(choices)}.")
+
+
+def recording_path(path: object) -> Path:
+    """Absolute, since the process may change its folder while it records."""
+    return files.destination(path, (SUFFIX,)).resolve()
 
 
 def tolerance(option: str, value: object) -> float:

@@ -1,14 +1,17 @@
 """What can be read from any run, attached or not."""
 
+import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from slotviz import options, recorder
 from slotviz.analysis.findings import findings_of
 from slotviz.errors import SlotvizError
 from slotviz.history.history import History
 from slotviz.history.series import LEARNING_RATE, Series
-from slotviz.plots import tables
+from slotviz.plots import events, files, tables
 from slotviz.series_view import SeriesView
 from slotviz.state.findings import Finding
 from slotviz.state.layout import Array
@@ -18,6 +21,8 @@ from slotviz.viewable import Viewable
 
 class RunData(Viewable):
     _default_kind = "timeline"
+    _recording: Path | None = None
+    _is_chief = True  # Every worker of a job runs the same script, and one of them writes.
 
     @property
     def name(self) -> str:
@@ -81,6 +86,31 @@ class RunData(Viewable):
             >>> run.stats("dense/kernel", "velocity")["rms"]
         """
         return tables.stats(self._current(), self._path_of(variable), quantity)
+
+    def save(self, path: str | os.PathLike[str], if_exists: str = "error") -> Path:
+        """Writes all that the run holds now to a `.slotviz` file, which `slotviz.load` opens.
+
+        An existing file is replaced only with `if_exists="overwrite"`.
+
+        Example:
+            >>> run.save("adam.slotviz")
+        """
+        target = options.recording_path(path)
+        overwrite = options.choice("if_exists", if_exists, ("error", "overwrite")) == "overwrite"
+        if self._is_chief:
+            recorder.save(self._current(), target, overwrite)
+        return target
+
+    def to_tensorboard(self, logdir: str | os.PathLike[str]) -> Path:
+        """Writes every series, and each frame's histograms, as TensorBoard's event files.
+
+        Example:
+            >>> run.to_tensorboard("logs/adam")
+        """
+        folder = files.located(logdir)
+        if self._is_chief:
+            events.write(self._current(), folder)
+        return folder
 
     def __repr__(self) -> str:
         history = self._current()

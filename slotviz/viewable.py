@@ -62,6 +62,7 @@ class Viewable:
         origin = self._origin()
         self._outputs = self._outputs or Outputs(origin, owner=self)
         self._outputs.show(repr(self))
+        self._shown()
 
     def _ipython_display_(self) -> None:
         if not (
@@ -71,6 +72,9 @@ class Viewable:
 
     def _origin(self) -> Origin:
         raise NotImplementedError
+
+    def _shown(self) -> None:
+        """A view of this has been opened."""
 
     def _path_of(self, variable: Any) -> str:
         if not isinstance(variable, str):

@@ -1,18 +1,25 @@
 """Starting runs, and tapping into them."""
 
+import logging
+import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, TypeVar
 
 from slotviz import options
 from slotviz.errors import SlotvizError
 from slotviz.history.history import History
+from slotviz.history.recording_writer import FILE_NOTICE
 from slotviz.loops import taps
 from slotviz.loops.collector import Collector
 from slotviz.loops.pacing import Pacer
 from slotviz.loops.patches import unconverted
+from slotviz.optimizers import cluster
 from slotviz.optimizers.probe import is_probing
 from slotviz.optimizers.session_subject import subject_of
+from slotviz.optimizers.subject import Subject
 from slotviz.optimizers.tensors import is_a, is_variable
+from slotviz.recorder import Recorder
 from slotviz.run import Run
 from slotviz.state.text import type_name
 
@@ -32,6 +39,8 @@ def watch(
     budget: float = 0.01,
     memory: int | str = "256MB",
     mute: str | Iterable[str] = (),
+    record: str | os.PathLike[str] | None = None,
+    if_exists: str = "error",
 ) -> Run:
     """Attaches to a model and its optimizer. Training itself stays as it is.
 
@@ -46,6 +55,8 @@ def watch(
         budget: Without `every`, the share of training time that watching may take.
         memory: The most that the history may hold. Old frames are thinned to fit.
         mute: Kinds of finding to leave out.
+        record: A `.slotviz` file to write as training goes. `slotviz.load` opens it.
+        if_exists: What to do if that file exists: `"error"`, `"resume"` or `"overwrite"`.
 
     Example:
         >>> run = slotviz.watch(model, layers="dense*", every=100)
@@ -54,26 +65,50 @@ def watch(
     pacer = Pacer(options.frame_interval(every), options.time_share(budget))
     size = options.memory_bytes(memory)
     muted = options.finding_kinds(mute)
+    path = None if record is None else options.recording_path(record)
+    options.choice("if_exists", if_exists, ("error", "resume", "overwrite"))
     subject = subject_of(model, optimizer, session, options.texts("layers", layers))
     if not is_a(model, "Model"):
         subject.require_optimizer()
     subject.require_matches()
-    for earlier in attached_runs():
-        if earlier._collector.subject.same_pair(subject):
-            earlier.detach()
-    collector = Collector(
-        subject,
-        History(str(name or getattr(model, "name", "variables" if model else "session")), size),
-        pacer,
+    cluster.require_local(subject)
+    history = History(
+        str(name or getattr(model, "name", "variables" if model else "session")), size
     )
-    collector.history.muted = muted
-    collector.start()
+    history.muted = muted
+    replaced = [run for run in attached_runs() if run._collector.subject.same_pair(subject)]
+    for earlier in replaced:
+        if path and earlier._recording == path and if_exists != "error":
+            earlier.detach()  # It has to let go of the file first.
+    recorder = _recorder(path, if_exists, subject, history) if path else None
+    for earlier in replaced:
+        earlier.detach()
+    collector = Collector(subject, recorder.history if recorder else history, pacer)
+    if recorder:
+        recorder.start(collector, detach=lambda: run.detach())
+    else:
+        collector.start()
     with collector.working():
         taps.point_out_missed(collector)
     run = Run(collector)
+    run._recording, run._is_chief = path, cluster.is_chief(subject)
     _attached.append(run)
     _latest[:] = [run]
     return run
+
+
+def _recorder(path: Path, if_exists: str, subject: Subject, history: History) -> Recorder | None:
+    if not cluster.is_chief(subject):
+        return None
+    try:
+        return Recorder(path, if_exists, subject, history)
+    except SlotvizError as error:
+        if not cluster.strategy_of(subject):
+            raise
+        # Raised on the chief alone, it would leave the other workers waiting for that one.
+        history.notices[FILE_NOTICE] = f"Training goes on unrecorded: {error}"
+        logging.getLogger("slotviz").warning("slotviz: %s", history.notices[FILE_NOTICE])
+        return None
 
 
 def current() -> Run:

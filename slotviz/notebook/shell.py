@@ -6,13 +6,13 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from slotviz.plots.origin import Origin
+from slotviz.plots.origin import Origin, Training
 
 if TYPE_CHECKING:
     from slotviz.notebook.link import Link
 
 _open: list["Outputs"] = []
-# A snapshot or diff that was only a cell's value has no other owner, yet must answer zooms.
+# A snapshot or recording that was only a cell's value has no other owner, yet must answer zooms.
 _recent: deque[object] = deque(maxlen=8)
 
 
@@ -45,7 +45,7 @@ class Outputs:
 
         self._link = self._link or Link(self._origin, current_shell().kernel)
         self._link.show(text)
-        if self._origin.history.kind != "run":
+        if not isinstance(self._origin, Training):
             _recent.append(self._owner())
 
     def claim_echo(self) -> bool:

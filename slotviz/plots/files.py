@@ -16,10 +16,16 @@ from slotviz.plots.tables import Table
 PICTURES, TABLES = (".png", ".svg", ".pdf"), (".csv", ".npz")
 
 
-def destination(path: str | os.PathLike[str], suffixes: tuple[str, ...]) -> Path:
+def located(path: object) -> Path:
     if not isinstance(path, (str, os.PathLike)):
         raise SlotvizError(f"The path must be a str or a Path, not {path!r}.")
-    target = Path(path).expanduser()
+    if "://" in str(path):
+        raise SlotvizError(f"{path} is not on a file system. Give a local or mounted path.")
+    return Path(path).expanduser()
+
+
+def destination(path: object, suffixes: tuple[str, ...]) -> Path:
+    target = located(path)
     if target.suffix.lower() not in suffixes:
         raise SlotvizError(
             f"Cannot tell a format from the name {target.name!r}. End it in {', '.join(suffixes)}."
@@ -27,10 +33,12 @@ def destination(path: str | os.PathLike[str], suffixes: tuple[str, ...]) -> Path
     return target
 
 
-def write(target: Path, content: bytes) -> None:
+def write(target: Path, content: bytes, make_folder: bool = False) -> None:
     """A failed write leaves an earlier file of that name as it was."""
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
+        if make_folder:
+            target.parent.mkdir(parents=True, exist_ok=True)
         try:
             draft.write_bytes(content)
             draft.replace(target)

@@ -1,0 +1,146 @@
+"""`slotviz.load`: a run from its recording. It needs no framework."""
+
+import contextlib
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from slotviz.errors import SlotvizError
+from slotviz.history.history import History
+from slotviz.history.recording_file import has_writer
+from slotviz.history.recording_reader import Reader
+from slotviz.history.recording_writer import FILE_NOTICE
+from slotviz.plots import files
+from slotviz.plots.origin import Origin
+from slotviz.run_data import RunData
+from slotviz.state.layout import Window
+
+_POLL_INTERVAL = 0.5
+
+
+class Playback:
+    """The origin of a recorded run's plots."""
+
+    budget = 0.5
+
+    def __init__(self, path: Path, follows: bool) -> None:
+        self._reader, self.follows = Reader(path), follows
+        self.history = self._reader.history
+        self.on_progress: list[Callable[[], None]] = []
+        self._lock = threading.Lock()
+        self._read(self._reader.update)
+
+    def schedule(self, job: Callable[[], None], reads_values: bool) -> None:
+        job()
+
+    def guarded(self) -> contextlib.AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+    def inspect(self, path: str, windows: Mapping[str, Window]) -> None:
+        """A recording has only frames."""
+
+    @property
+    def revision(self) -> object:
+        history = self.history
+        return self._reader.head, history.status, history.notices.get(FILE_NOTICE)
+
+    def poll(self) -> None:
+        with self._lock:
+            if self.follows:
+                try:
+                    self._read(lambda: self._reader.update(patience=5))
+                except SlotvizError as error:
+                    self.history.status = "detached"
+                    self.history.notices[FILE_NOTICE] = f"{error} This is what was read before."
+
+    def stop(self) -> None:
+        with self._lock:
+            self.follows, self.history.status = False, "detached"
+
+    def _read(self, update: Callable[[], bool]) -> None:
+        path, history = self._reader.path, self.history
+        # Asked before too, or a job that ends in between would seem to have been killed.
+        had_writer, is_first = has_writer(path), self._reader.head is None
+        grew = update() and not is_first
+        head: Any = self._reader.head
+        is_open = bool(head.writer) and (had_writer or grew or has_writer(path))
+        status = "training" if head.status == "training" else "idle"
+        history.status = status if is_open and self.follows else "detached"  # type: ignore[assignment]
+        if head.writer and not is_open:
+            history.notices[FILE_NOTICE] = (
+                "This recording was not closed: its job was killed, could no longer write, or "
+                "writes another copy. It holds what was written until then."
+            )
+        elif is_open and not self.follows:
+            history.notices[FILE_NOTICE] = (
+                "This recording was still being written. Load it with follow=True to keep up."
+            )
+        else:
+            history.notices.pop(FILE_NOTICE, None)
+
+
+class RecordedRun(RunData):
+    """What `slotviz.load` returns. It is read as any run is.
+
+    Example:
+        >>> slotviz.load("job.slotviz").series["loss"].values
+    """
+
+    def __init__(self, playback: Playback) -> None:
+        self._playback = playback
+        self._announcer: threading.Thread | None = None
+
+    def detach(self) -> None:
+        """Stops following the file. What has been read stays readable.
+
+        Example:
+            >>> run.detach()
+        """
+        self._playback.stop()
+
+    def _current(self) -> History:
+        self._playback.poll()
+        return self._playback.history
+
+    def _origin(self) -> Origin:
+        self._playback.poll()
+        return self._playback
+
+    def _shown(self) -> None:
+        if self._playback.follows and self._announcer is None:
+            arguments = self._playback, weakref.ref(self)
+            self._announcer = threading.Thread(
+                target=_announce, args=arguments, name="slotviz following", daemon=True
+            )
+            self._announcer.start()
+
+
+def _announce(playback: Playback, owner: Callable[[], object]) -> None:
+    """Keeps the views current. Python's own reads need no thread: each one polls."""
+    announced, follows = None, True
+    while follows:
+        time.sleep(_POLL_INTERVAL)
+        follows = playback.follows and owner() is not None
+        playback.poll()
+        if announced != playback.revision:
+            announced = playback.revision
+            for listener in playback.on_progress[:]:
+                listener()
+
+
+def load(path: str | os.PathLike[str], follow: bool = False) -> RecordedRun:
+    """Opens a recording that `record=` or `run.save` wrote. TensorFlow is not needed.
+
+    Args:
+        path: The `.slotviz` file.
+        follow: Keeps up with a job that is still writing it, in the view and in every read.
+
+    Example:
+        >>> run = slotviz.load("job.slotviz", follow=True)
+        >>> run.findings
+    """
+    return RecordedRun(Playback(files.located(path).resolve(), bool(follow)))

@@ -1,0 +1,53 @@
+"""A run without a framework, and ways to compare two runs."""
+
+import numpy as np
+
+from slotviz.history.frames import Frame
+from slotviz.history.history import History
+from slotviz.history.series import SeriesKey
+from slotviz.notebook import protocol, replies
+from slotviz.state.catalog import Catalog, Meaning, Quantity, Variable
+from slotviz.state.layout import layout_of
+from slotviz.state.summary import summarize
+
+LOSS = SeriesKey("loss")
+
+
+def small_history(name="small", memory=10**7, shape=(6, 4)):
+    history = History(name, memory)
+    weight = Quantity("weight", layout_of(shape), "float32", Meaning("The weight."))
+    history.set_catalog(Catalog((Variable("a/kernel", ("a",), "kernel", (weight,)),), "SGD"))
+    return history
+
+
+def add_frame(history, values):
+    layout = history.catalog.quantities["a/kernel", "weight"].layout
+    summary = summarize(np.broadcast_to(np.float32(values), layout.shape), layout, 4096)
+    history.add_frame(Frame.of(history.position, history.catalog, [summary]))
+
+
+def advance(history, steps):
+    """Each update's loss is its step."""
+    positions = np.arange(history.position, history.position + steps)
+    history.position += steps
+    history.extend(LOSS, positions, positions.astype(float), "applied")
+
+
+def everything(history):
+    """All that a view can be told about a history, as bytes that compare bit for bit."""
+    told = replies.saved_copy(history)
+    for live_only in ("status", "revisions", "bytes", "notices"):
+        del told["state"][live_only]
+    frames = [
+        (f.position, f.pinned, f.is_evidence, f.stats, f.quantiles, f.counts, f.log_floors, f.tiles)
+        for f in history.frames.all
+    ]
+    series = {
+        str(name): [buffer.points[field] for field in ("position", "value", "source")]
+        for name, buffer in sorted(history.named_series().items(), key=str)
+    }
+    return protocol.encode([told, frames, series, history.catalog, history.findings])
+
+
+def drawn_values(run, variable, quantity, step=None):
+    return np.asarray(run.figure("heatmap", variable, quantity, step).data[0].z)

@@ -1,0 +1,224 @@
+"""Recording, saving, loading and resuming real training."""
+
+import os
+import sqlite3
+import threading
+
+import keras
+import numpy as np
+import pytest
+
+import slotviz
+from slotviz.history.recording_writer import Writer
+from tests.browser.lab import wait_until
+from tests.keras3.models import BATCHES, decay, decayed, each_batch, fit, mlp, state_of
+from tests.recordings.helpers import drawn_values, everything
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "runs" / "job #1?.slotviz"  # The name means something else in a URI.
+
+
+def adam():
+    return mlp(keras.optimizers.Adam(decay()))
+
+
+def warnings_in(log):
+    return [r.getMessage() for r in log.records if r.name == "slotviz" and r.levelname == "WARNING"]
+
+
+def test_a_recording_holds_what_the_live_run_does(path, tmp_path):
+    model, velocities = adam(), {}
+    model.save_weights(tmp_path / "start.weights.h5")
+
+    def keep(_):
+        velocities[int(model.optimizer.iterations)] = model.optimizer._velocities[0].numpy()
+
+    with slotviz.watch(model, every=3, record=path) as live:
+        fit(model, epochs=2, callbacks=[each_batch(keep)])
+        live.log(accuracy=0.25)
+        model.load_weights(tmp_path / "start.weights.h5", skip_mismatch=True)
+    live.save(tmp_path / "saved.slotviz")
+
+    assert os.listdir(path.parent) == [path.name]
+    for run in slotviz.load(path), slotviz.load(tmp_path / "saved.slotviz"):
+        np.testing.assert_allclose(run.learning_rate.values, decayed(range(20)), rtol=1e-5)
+        np.testing.assert_array_equal(drawn_values(run, "a/kernel", "velocity", 9), velocities[9])
+        assert run.findings == live.findings != []
+        assert everything(run._current()) == everything(live._current())
+        assert repr(run) == repr(live)
+
+
+def test_recording_changes_nothing_and_writes_on_another_thread(path, monkeypatch):
+    plain, model, threads = adam(), adam(), set()
+    fit(plain, epochs=2)
+    run = slotviz.watch(model, every=1, record=path)
+    write, release = Writer.write, threading.Event()
+
+    def stalled(*arguments):
+        threads.add(threading.current_thread())
+        release.wait()
+        write(*arguments)
+
+    monkeypatch.setattr(Writer, "write", stalled)
+    try:
+        wait_until(lambda: threads)
+        fit(model, epochs=2)  # It ends although the disk does not answer.
+        assert len(slotviz.load(path).learning_rate) == 0
+    finally:
+        release.set()
+    run.detach()
+    assert state_of(model) == state_of(plain)
+    assert threading.current_thread() not in threads
+    assert slotviz.load(path).frames == list(range(21))
+
+
+def test_frames_are_thinned_in_the_file_and_series_are_not(path):
+    model = adam()
+    with slotviz.watch(model, every=1, memory="40kB", record=path) as run:
+        noise = np.random.default_rng(0).normal(size=700)
+        log = each_batch(lambda _: run.log(noise=noise[int(model.optimizer.iterations) - 1]))
+        fit(model, np.ones((700, 5)), np.ones((700, 2)), batch_size=1, callbacks=[log])
+    recorded = slotviz.load(path)
+    assert run.series["noise"].pooled
+    assert not recorded.series["noise"].pooled
+    np.testing.assert_array_equal(recorded.series["noise"].values, noise)
+    assert recorded.frames == run.frames
+    assert len(recorded.frames) < 20
+    assert path.stat().st_size < 400_000  # All 700 frames would take over 3 MB.
+
+
+def test_updates_reach_the_file_while_a_loop_does_something_else(path):
+    model = adam()
+    with slotviz.watch(model, record=path):
+        for _ in range(30):
+            model.train_on_batch(np.ones((4, 5)), np.ones((4, 2)))
+        follower = slotviz.load(path, follow=True)
+        wait_until(lambda: len(follower.learning_rate) == 30)
+        assert "training" in repr(follower)
+        assert "follow=True" in repr(slotviz.load(path))
+    assert "detached" in repr(follower)
+    assert follower.frames[-1] == 30
+
+
+def test_an_existing_file_is_replaced_only_when_asked(path):
+    model = adam()
+    first = slotviz.watch(model, record=path)
+    fit(model)
+    with pytest.raises(slotviz.SlotvizError, match=r'exists.*if_exists="resume"'):
+        slotviz.watch(model, record=path)
+    fit(model)  # The refusal has left the first run attached.
+    first.detach()
+    before, follower = path.read_bytes(), slotviz.load(path, follow=True)
+    assert len(follower.learning_rate) == 20
+    with pytest.raises(slotviz.SlotvizError, match='if_exists="overwrite"'):
+        first.save(path)
+    assert path.read_bytes() == before
+
+    for _ in range(2):  # As when a cell is run again.
+        run = slotviz.watch(model, record=path, if_exists="overwrite")
+        fit(model)
+    run.detach()
+    assert follower.learning_rate.steps.tolist() == list(range(30, 40))
+    assert follower.frames[0] == 30
+    first.save(path, if_exists="overwrite")
+    assert len(slotviz.load(path).learning_rate) == 20
+
+
+@pytest.mark.parametrize("if_exists", ["error", "resume", "overwrite"])
+def test_a_second_writer_is_told_who_the_first_is(path, if_exists):
+    model = adam()
+    with slotviz.watch(model, record=path) as run:
+        with pytest.raises(slotviz.SlotvizError, match=f"process {os.getpid()} on "):
+            slotviz.watch(adam(), record=path, if_exists=if_exists)
+        with pytest.raises(slotviz.SlotvizError, match="one writer"):
+            run.save(path, if_exists="overwrite")
+        fit(model)
+    assert len(slotviz.load(path).learning_rate) == BATCHES
+
+
+def test_a_resumed_job_continues_its_file_with_the_restart_marked(path, tmp_path):
+    model = adam()
+    with slotviz.watch(model, every=5, record=path, if_exists="resume") as first:
+        fit(model)
+        model.save(tmp_path / "saved.keras")
+        fit(model)
+    follower = slotviz.load(path, follow=True)
+    model = keras.models.load_model(tmp_path / "saved.keras")
+    with slotviz.watch(model, every=5, record=path, if_exists="resume") as second:
+        fit(model, epochs=2)
+
+    for run in slotviz.load(path), follower:
+        rate = run.learning_rate
+        assert rate.steps.tolist() == [*range(20), *range(10, 30)]
+        assert rate.segments.tolist() == [0] * 20 + [1] * 20
+        np.testing.assert_allclose(rate.values, decayed(rate.steps), rtol=1e-5)
+        assert run.frames == [*first.frames, 10, 15, 20, 25, 30]
+        history = run._current()
+        assert history.markers == [(21, "resumed")]
+        assert history.segments[1].reason == "the job was resumed"
+        assert everything(history) == everything(second._current())
+
+
+def test_another_model_cannot_resume_a_recording(path):
+    slotviz.watch(adam(), record=path).detach()
+    before, other = path.read_bytes(), mlp("adam", [keras.layers.Dense(3, name="c")])
+    with pytest.raises(
+        slotviz.SlotvizError, match=r"another model, with b/kernel of shape \(6, 2\)"
+    ):
+        slotviz.watch(other, record=path, if_exists="resume")
+    assert path.read_bytes() == before
+    assert os.listdir(path.parent) == [path.name]
+
+
+def test_a_foreign_database_is_not_resumed(tmp_path):
+    path = tmp_path / "other.slotviz"
+    sqlite3.connect(path).execute("CREATE TABLE theirs (x)").connection.close()
+    before = path.read_bytes()
+    with pytest.raises(slotviz.SlotvizError, match="not a slotviz recording"):
+        slotviz.watch(adam(), record=path, if_exists="resume")
+    assert path.read_bytes() == before
+
+
+def test_an_unwritable_path_is_reported_once_and_training_goes_on(tmp_path, slotviz_log):
+    (tmp_path / "file").touch()
+    model, path = adam(), tmp_path / "file" / "job.slotviz"
+    run = slotviz.watch(model, record=path)
+    fit(model)
+    assert len(run.learning_rate) == BATCHES
+    (warning,) = warnings_in(slotviz_log)
+    assert f"Cannot record to {path}" in warning
+    assert "Cannot record" in repr(run)
+    with pytest.raises(slotviz.SlotvizError, match="Cannot write"):
+        run.save(path)
+
+
+def test_a_reader_that_holds_the_file_only_delays_the_writer(path):
+    model = adam()
+    with slotviz.watch(model, record=path):
+        reader = sqlite3.connect(path)
+        reader.execute("BEGIN")
+        before = reader.execute("SELECT max(id) FROM records").fetchone()
+        fit(model)
+        assert reader.execute("SELECT max(id) FROM records").fetchone() == before
+        reader.close()
+    assert len(slotviz.load(path).learning_rate) == BATCHES
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"record": "model.keras"}, "End it in .slotviz"),
+        ({"record": True}, "must be a str or a Path"),
+        ({"record": "gs://bucket/job.slotviz"}, "not on a file system"),
+        ({"record": "job.slotviz", "if_exists": "append"}, "Choose from 'error', 'resume'"),
+    ],
+)
+def test_bad_options_are_refused_before_anything_is_written(
+    options, message, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(slotviz.SlotvizError, match=message):
+        slotviz.watch(adam(), **options)
+    assert not os.listdir()
