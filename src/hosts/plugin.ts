@@ -1,4 +1,4 @@
-/** The JupyterLab extension: output renderer, panel and commands. */
+/** The JupyterLab extension: output renderer, file viewer, panel and commands. */
 
 import {
   ILayoutRestorer,
@@ -7,6 +7,7 @@ import {
 } from "@jupyterlab/application";
 import { ICommandPalette, WidgetTracker } from "@jupyterlab/apputils";
 import { INotebookTracker, NotebookActions, type NotebookPanel } from "@jupyterlab/notebook";
+import { registerFiles } from "./files";
 import { Panel } from "./panel";
 import { rendererFactory } from "./renderer";
 import { RunWidget } from "./run-widget";
@@ -24,6 +25,8 @@ function activate(
     notebook.content.rendermime.addFactory(rendererFactory(notebook.sessionContext), RANK);
   notebooks.forEach(addRenderer);
   notebooks.widgetAdded.connect((_, notebook) => addRenderer(notebook));
+
+  registerFiles(app, restorer);
 
   const panels = new WidgetTracker<Panel>({ namespace: "slotviz" });
   const currentView = () => RunWidget.latestIn(app.shell.currentWidget)?.view;
