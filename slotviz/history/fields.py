@@ -27,7 +27,8 @@ def to_plain(value: Any) -> Any:
         return [to_plain(item) for item in value]
     if isinstance(value, dict):
         return {key: to_plain(item) for key, item in value.items()}
-    return {name.lstrip("_"): to_plain(getattr(value, name)) for name in _fields(type(value))}
+    kind: Any = type(value)
+    return {name.lstrip("_"): to_plain(getattr(value, name)) for name in _fields(kind)}
 
 
 def from_plain(kind: Any, value: Any) -> Any:

@@ -1,12 +1,11 @@
 """Prints what `watch` says of a model on parameter servers, which run in this process."""
 
-import sys
-
 import tensorflow as tf
+from start_cluster import free_addresses
 
 import slotviz
 
-worker, server = sys.argv[1:]
+worker, server = free_addresses(2)
 cluster = tf.train.ClusterSpec({"worker": [worker], "ps": [server]})
 servers = [tf.distribute.Server(cluster, job, 0, "grpc") for job in ("worker", "ps")]
 resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(cluster, rpc_layer="grpc")

@@ -1,9 +1,7 @@
 """Two real workers on loopback, and the kinds of distribution that are refused."""
 
-import contextlib
-import json
 import os
-import socket
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -16,37 +14,23 @@ import slotviz
 pytestmark = pytest.mark.slow
 
 
-def free_addresses(count):
-    with contextlib.ExitStack() as stack:
-        probes = [stack.enter_context(socket.socket()) for _ in range(count)]
-        for probe in probes:
-            probe.bind(("127.0.0.1", 0))
-        return [f"127.0.0.1:{probe.getsockname()[1]}" for probe in probes]
-
-
-def run_job(loop, folder):
-    cluster, workers = {"worker": free_addresses(2)}, []
-    try:
-        for index in range(2):
-            config = {"cluster": cluster, "task": {"type": "worker", "index": index}}
-            env = {"TF_CONFIG": json.dumps(config), "TF_USE_LEGACY_KERAS": str(int(loop == "fit"))}
-            with (folder / f"{index}.log").open("w") as log:
-                command = [sys.executable, Path(__file__).with_name("worker.py"), loop, folder]
-                workers.append(
-                    subprocess.Popen(command, env=os.environ | env, stdout=log, stderr=log)
-                )
-        codes = [worker.wait(200) for worker in workers]
-    finally:
-        for worker in workers:
-            worker.kill()
-    logs = [(folder / f"{index}.log").read_text() for index in range(2)]
-    assert codes == [0, 0], logs
+def run_job(script, roles, folder, *arguments, legacy):
+    """TensorFlow's servers listen on every interface, whatever address they are given. So where
+    the system allows it, the job gets a network of its own that has only loopback."""
+    apart = ["unshare", "--net", "--map-root-user"]
+    allowed = shutil.which("unshare") and not subprocess.run([*apart, "true"]).returncode
+    here = Path(__file__).parent
+    command = [sys.executable, here / "start_cluster.py", folder, roles, here / script, *arguments]
+    env = os.environ | {"TF_USE_LEGACY_KERAS": str(int(legacy))}
+    code = subprocess.run([*(apart if allowed else ()), *command], env=env).returncode
+    logs = [path.read_text() for path in sorted(folder.glob("*.log"))]
+    assert code == 0, logs
     return logs
 
 
 @pytest.mark.parametrize("loop", ["custom", "fit"])
 def test_two_workers_train_as_if_unwatched_and_the_chief_records(loop, tmp_path):
-    logs = run_job(loop, tmp_path)
+    logs = run_job("worker.py", "worker,worker", tmp_path, loop, tmp_path, legacy=loop == "fit")
     assert "hit an error" not in "".join(logs)
     for index in range(2):
         unwatched = np.load(tmp_path / f"unwatched-{index}.npz")
@@ -73,10 +57,8 @@ def test_two_workers_train_as_if_unwatched_and_the_chief_records(loop, tmp_path)
     assert logs[0].count("Training goes on unrecorded") == 1
 
 
-def test_parameter_servers_are_refused_by_name():
-    command = [sys.executable, Path(__file__).with_name("coordinator.py"), *free_addresses(2)]
-    env = os.environ | {"TF_USE_LEGACY_KERAS": "1"}
-    printed = subprocess.check_output(command, env=env, text=True, timeout=200)
+def test_parameter_servers_are_refused_by_name(tmp_path):
+    (printed,) = run_job("coordinator.py", "chief", tmp_path, legacy=True)
     assert printed.count("cannot watch training under ParameterServerStrategy") == 2
 
 
