@@ -21,7 +21,7 @@ from slotviz.state.contents import Contents
 from slotviz.state.findings import Finding
 from slotviz.state.paths import join
 from slotviz.state.text import table
-from slotviz.viewable import Viewable
+from slotviz.viewable import FORMATS, Viewable
 
 _MOST_LINES = 40
 
@@ -52,15 +52,17 @@ class Diff(Viewable):
         variable: Any = None,
         quantity: str | None = None,
         step: int | None = None,
+        *,
+        max_size: int | str = "15MB",
     ) -> Path:
         """As a run's. With only a path, `.csv` and `.npz` hold the rows.
 
         Example:
             >>> slotviz.diff("a.keras", model).export("kernel.png", variable="dense/kernel")
         """
-        target = files.destination(path, files.PICTURES + files.TABLES)
-        if target.suffix.lower() in files.PICTURES or (kind, variable, quantity) != (None,) * 3:
-            return super().export(path, kind, variable, quantity, step)
+        target = files.destination(path, FORMATS)
+        if target.suffix.lower() not in files.TABLES or (kind, variable, quantity) != (None,) * 3:
+            return super().export(path, kind, variable, quantity, step, max_size=max_size)
         columns = zip(fields(Row), zip(*map(astuple, self.rows), strict=True), strict=False)
         listed = {
             f.name: np.array(c, float) if f.name == "max_abs" else np.array([v or "" for v in c])

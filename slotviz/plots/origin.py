@@ -97,6 +97,9 @@ class Still:
         ]
         history.add_frame(Frame.of(history.position, catalog, summaries))
 
+    def load(self, key: Key) -> Tensor:
+        return self._tensors[key].load()
+
     def schedule(self, job: Callable[[], None], reads_values: bool) -> None:
         job()
 
