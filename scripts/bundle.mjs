@@ -1,4 +1,4 @@
-// Bundles the view: once as the anywidget module, and once as input for the JupyterLab builder.
+// Bundles the view: as the anywidget module, for reports, and as input for the JupyterLab builder.
 
 import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { build } from "esbuild";
@@ -26,6 +26,11 @@ const { metafile } = await build({
   entryPoints: ["src/hosts/widget.ts"],
   outdir: "slotviz/static",
   metafile: true,
+});
+await build({
+  ...shared,
+  entryPoints: ["src/hosts/report.ts"],
+  outdir: "slotviz/static",
 });
 await build({
   ...shared,

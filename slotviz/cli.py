@@ -9,28 +9,22 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from slotviz.comparing import Comparison, compare
 from slotviz.diffs import Diff, diff
 from slotviz.errors import SlotvizError
-from slotviz.snapshots import Snapshot, snapshot
+from slotviz.opening import is_recording, open_file
+from slotviz.plots import files
+from slotviz.run_data import RunData
+from slotviz.snapshots import Snapshot
 from slotviz.state.findings import Finding
+from slotviz.viewable import REPORT, Viewable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     options = _parser().parse_args(arguments)
     try:
-        if options.command == "show":
-            shown = snapshot(options.path)
-            report, status = _snapshot_json(shown) if options.json else shown, 0
-        else:
-            tolerances = {"rtol": options.rtol, "atol": options.atol}
-            compared = diff(
-                options.a, options.b, layers=options.layers, mapping=dict(options.map), **tolerances
-            )
-            report, status = (
-                _diff_json(compared) if options.json else compared,
-                int(not compared.same),
-            )
+        report, status = options.run(options)
     except Exception as error:  # A crash exits with 1, which a script would take for "different".
         message = (
             str(error) if isinstance(error, SlotvizError) else f"{type(error).__name__}: {error}"
@@ -41,29 +35,79 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(json.dumps(_finite(report), indent=2))
     elif status != 2:
         encoding = sys.stdout.encoding or "utf-8"
-        print(repr(report).encode(encoding, "replace").decode(encoding))
+        print(str(report).encode(encoding, "replace").decode(encoding))
     return status
+
+
+def _show(options: argparse.Namespace) -> tuple[Any, int]:
+    shown = open_file(options.path, follow=False)
+    if isinstance(shown, Snapshot):
+        return _snapshot_json(shown) if options.json else shown, 0
+    lines = map(repr, (shown, *shown.findings, *shown.series.values()))
+    return _run_json(shown) if options.json else "\n".join(lines), 0
+
+
+def _diff(options: argparse.Namespace) -> tuple[Any, int]:
+    if is_recording(options.a) or is_recording(options.b):
+        raise SlotvizError(
+            "A recording holds summaries, which cannot be compared by value. "
+            "To see two side by side: slotviz report A B -o FILE.html"
+        )
+    tolerances = {"rtol": options.rtol, "atol": options.atol}
+    compared = diff(
+        options.a, options.b, layers=options.layers, mapping=dict(options.map), **tolerances
+    )
+    return _diff_json(compared) if options.json else compared, int(not compared.same)
+
+
+def _report(options: argparse.Namespace) -> tuple[Any, int]:
+    paths, target = options.paths, files.destination(options.output, (REPORT,))
+    recordings = sum(map(is_recording, paths))
+    shown: Viewable | Comparison
+    if len(paths) == 1:
+        shown = open_file(paths[0])
+    elif recordings == len(paths):
+        shown = compare(*paths)
+    elif len(paths) == 2 and not recordings:
+        shown = diff(*paths)
+    else:
+        raise SlotvizError("Give one file, several recordings, or two checkpoints.")
+    size = shown.export(target, max_size=options.max_size).stat().st_size
+    text = f"Wrote {target} ({size / 1e6:.1f} MB)."
+    return {"path": str(target), "bytes": size} if options.json else text, 0
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        "slotviz", description="Look into checkpoints, and compare them."
+        "slotviz", description="Look into checkpoints and recordings, and compare them."
     )
     commands = parser.add_subparsers(dest="command", required=True)
-    show = commands.add_parser("show", help="list a checkpoint's weights and optimizer state")
+    show = commands.add_parser("show", help="list what a checkpoint or a recording holds")
     show.add_argument("path", metavar="PATH")
-    compare = commands.add_parser("diff", help="compare two by value: exit 0 if the same, else 1")
-    compare.add_argument("a", metavar="A", help="the source")
-    compare.add_argument("b", metavar="B", help="the restored side")
-    compare.add_argument(
+    differ = commands.add_parser("diff", help="compare two by value: exit 0 if the same, else 1")
+    differ.add_argument("a", metavar="A", help="the source")
+    differ.add_argument("b", metavar="B", help="the restored side")
+    differ.add_argument(
         "--layers", action="append", metavar="GLOB", help="compare only these paths"
     )
-    compare.add_argument(
+    differ.add_argument(
         "--map", action="append", default=[], type=_rename, metavar="OLD=NEW", help="a rename"
     )
-    compare.add_argument("--rtol", type=float, default=0.0, help="relative tolerance")
-    compare.add_argument("--atol", type=float, default=0.0, help="absolute tolerance")
-    for command in (show, compare):
+    differ.add_argument("--rtol", type=float, default=0.0, help="relative tolerance")
+    differ.add_argument("--atol", type=float, default=0.0, help="absolute tolerance")
+    report = commands.add_parser(
+        "report", help="write the view as one HTML file that opens offline"
+    )
+    report.add_argument(
+        "paths",
+        nargs="+",
+        metavar="PATH",
+        help="one file, recordings to compare, or two checkpoints",
+    )
+    report.add_argument("-o", "--output", required=True, metavar="FILE", help="ends in .html")
+    report.add_argument("--max-size", default="15MB", metavar="SIZE", help="default 15MB")
+    for command, run in ((show, _show), (differ, _diff), (report, _report)):
+        command.set_defaults(run=run)
         command.add_argument("--json", action="store_true", help="print JSON")
     return parser
 
@@ -94,6 +138,22 @@ def _snapshot_json(shown: Snapshot) -> Any:
         ],
         "state": list(shown.state),
         "findings": list(map(_finding_json, shown.findings)),
+    }
+
+
+def _run_json(run: RunData) -> Any:
+    history = run._current()
+    return {
+        "name": run.name,
+        "optimizer": history.catalog.title,
+        "step": history.step,
+        "frames": run.frames,
+        "series": [
+            {"name": s.name, "source": s.source, "length": len(s), "last": float(s.values[-1])}
+            for s in run.series.values()
+        ],
+        "findings": list(map(_finding_json, run.findings)),
+        "notices": list(history.notices.values()),
     }
 
 

@@ -12,17 +12,17 @@ from slotviz.state.findings import KINDS
 from slotviz.state.text import listing, unknown
 
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
-_LEAST_MEMORY = 10_000
+_LEAST_SIZE = 10_000
 
 
-def memory_bytes(memory: object) -> int:
-    match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([kmgt]?)(i?)b?\s*", str(memory), re.IGNORECASE)
+def size_in_bytes(option: str, value: object) -> int:
+    match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([kmgt]?)(i?)b?\s*", str(value), re.IGNORECASE)
     if match:
         size = int(float(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2].lower()])
-        if size >= _LEAST_MEMORY:
+        if size >= _LEAST_SIZE:
             return size
     raise SlotvizError(
-        f'memory={memory!r} is not a size of 10kB or more. Give bytes, or a text such as "256MB".'
+        f'{option}={value!r} is not a size of 10kB or more. Give bytes, or a text such as "256MB".'
     )
 
 

@@ -28,7 +28,7 @@ class Playback:
     budget = 0.5
 
     def __init__(self, path: Path, follows: bool) -> None:
-        self._reader, self.follows = Reader(path), follows
+        self.path, self.follows, self._reader = path, follows, Reader(path)
         self.history = self._reader.history
         self.on_progress: list[Callable[[], None]] = []
         self._lock = threading.Lock()
@@ -40,7 +40,7 @@ class Playback:
     def guarded(self) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext()
 
-    def inspect(self, path: str, windows: Mapping[str, Window]) -> None:
+    def inspect(self, path: str, windows: Mapping[str, Window], derived: str | None = None) -> None:
         """A recording has only frames."""
 
     @property
@@ -62,7 +62,7 @@ class Playback:
             self.follows, self.history.status = False, "detached"
 
     def _read(self, update: Callable[[], bool]) -> None:
-        path, history = self._reader.path, self.history
+        path, history = self.path, self.history
         # Asked before too, or a job that ends in between would seem to have been killed.
         had_writer, is_first = has_writer(path), self._reader.head is None
         grew = update() and not is_first
@@ -91,7 +91,7 @@ class RecordedRun(RunData):
     """
 
     def __init__(self, playback: Playback) -> None:
-        self._playback = playback
+        self._playback, self._recording = playback, playback.path
         self._announcer: threading.Thread | None = None
 
     def detach(self) -> None:

@@ -4,8 +4,10 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from slotviz import options
 from slotviz.errors import SlotvizError
 from slotviz.notebook.shell import Outputs
+from slotviz.plots import files
 from slotviz.plots.origin import Origin
 from slotviz.plotting import Plot
 from slotviz.state.text import type_name
@@ -14,41 +16,12 @@ if TYPE_CHECKING:
     import plotly.graph_objects as go
 
 
-class Viewable:
+REPORT = ".html"
+FORMATS = (*files.PICTURES, *files.TABLES, REPORT)
+
+
+class Shown:
     _outputs: Outputs | None = None
-    _default_kind = "overview"
-
-    def figure(
-        self, kind: str, variable: Any = None, quantity: str | None = None, step: int | None = None
-    ) -> "go.Figure":
-        """A plotly figure: `"heatmap"`, `"timeline"`, `"overview"` or `"histogram"`.
-
-        With no `quantity`, the weight and all its slots stand side by side. With no `step`, the
-        values are the current ones.
-
-        Example:
-            >>> run.figure("heatmap", "dense/kernel", "momentum")
-        """
-        return self._plot(kind, variable, quantity, step).figure()
-
-    def export(
-        self,
-        path: str | os.PathLike[str],
-        kind: str | None = None,
-        variable: Any = None,
-        quantity: str | None = None,
-        step: int | None = None,
-    ) -> Path:
-        """Writes a plot (`.png`, `.svg`, `.pdf`) or its numbers (`.csv`, `.npz`).
-
-        The other arguments are `figure`'s. `kind` defaults to a heatmap if a variable or quantity
-        is given, else to a run's timeline or a snapshot's overview.
-
-        Example:
-            >>> run.export("learning-rate.csv")
-        """
-        kind = kind or (self._default_kind if variable is None and quantity is None else "heatmap")
-        return self._plot(kind, variable, quantity, step).export(path)
 
     def show(self) -> None:
         """Shows the view in a notebook. Elsewhere it prints a summary.
@@ -75,6 +48,59 @@ class Viewable:
 
     def _shown(self) -> None:
         """A view of this has been opened."""
+
+    def _write_report(self, target: Path, max_size: int | str) -> Path:
+        from slotviz.notebook.report import report  # Most runs never need it.
+
+        files.write(target, report(self._origin(), options.size_in_bytes("max_size", max_size)))
+        return target
+
+
+class Viewable(Shown):
+    _default_kind = "overview"
+
+    def figure(
+        self, kind: str, variable: Any = None, quantity: str | None = None, step: int | None = None
+    ) -> "go.Figure":
+        """A plotly figure: `"heatmap"`, `"timeline"`, `"overview"` or `"histogram"`.
+
+        With no `quantity`, the weight and all its slots stand side by side. With no `step`, the
+        values are the current ones.
+
+        Example:
+            >>> run.figure("heatmap", "dense/kernel", "momentum")
+        """
+        return self._plot(kind, variable, quantity, step).figure()
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        kind: str | None = None,
+        variable: Any = None,
+        quantity: str | None = None,
+        step: int | None = None,
+        *,
+        max_size: int | str = "15MB",
+    ) -> Path:
+        """Writes a plot (`.png`, `.svg`, `.pdf`), its numbers (`.csv`, `.npz`), or the whole view
+        as a page that opens offline (`.html`), thinned to `max_size` if need be.
+
+        The other arguments are `figure`'s. `kind` defaults to a heatmap if a variable or quantity
+        is given, else to a run's timeline or a snapshot's overview.
+
+        Example:
+            >>> run.export("learning-rate.csv")
+        """
+        target = files.destination(path, FORMATS)
+        if target.suffix.lower() == REPORT:
+            if any(each is not None for each in (kind, variable, quantity, step)):
+                raise SlotvizError(
+                    "An .html file holds the whole view, so give only its path. For one plot, "
+                    "use .figure(...).write_html(path)."
+                )
+            return self._write_report(target, max_size)
+        kind = kind or (self._default_kind if variable is None and quantity is None else "heatmap")
+        return self._plot(kind, variable, quantity, step).export(path)
 
     def _path_of(self, variable: Any) -> str:
         if not isinstance(variable, str):

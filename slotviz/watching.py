@@ -63,7 +63,7 @@ def watch(
         >>> model.fit(x, y)
     """
     pacer = Pacer(options.frame_interval(every), options.time_share(budget))
-    size = options.memory_bytes(memory)
+    size = options.size_in_bytes("memory", memory)
     muted = options.finding_kinds(mute)
     path = None if record is None else options.recording_path(record)
     options.choice("if_exists", if_exists, ("error", "resume", "overwrite"))

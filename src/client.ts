@@ -13,7 +13,7 @@ import {
 } from "./protocol";
 
 export interface Transport {
-  host: "lab" | "widget";
+  host: "lab" | "widget" | "report";
   send(content: object): void;
   /** Returns the function that stops listening. */
   listen(listener: Listener): () => void;
@@ -89,7 +89,7 @@ export class Client {
     });
     if (reply?.type !== "reply") return { result: null, rest: 0 };
     // A refused order stays on show until the next one: plots are answered in between.
-    this[kind === "control" ? "refusal" : "error"].value = reply.error ?? "";
+    this[kind === "control" || kind === "report" ? "refusal" : "error"].value = reply.error ?? "";
     return { result: (reply.result ?? null) as Results[K] | null, rest: reply.rest * 1000 };
   }
 
@@ -130,6 +130,7 @@ export function fromCopy<K extends Kind>(
 ): Results[K] | null {
   const answers: { [Each in Kind]: (asked: Requests[Each]) => Results[Each] | undefined } = {
     control: () => null,
+    report: () => undefined,
     catalog: () => copy.catalog,
     timeline: () => copy.timeline,
     inspection: ({ variable }) => copy.inspections.find((each) => each.variable === variable),

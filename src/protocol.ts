@@ -50,6 +50,12 @@ export interface Controls {
   refusal: string;
 }
 
+/** Each of `differences` is a setting, and its value in each run. */
+export interface Comparison {
+  runs: { label: string; title: string; step: number; status: string }[];
+  differences: [string, string[]][];
+}
+
 /** A snapshot or a diff is a run of one frame. */
 export interface RunState {
   kind: "run" | "snapshot" | "diff";
@@ -59,11 +65,13 @@ export interface RunState {
   controls?: Controls | null;
   /** Under accumulation, how many have been seen. */
   batches?: number | null;
+  /** With several runs, every position is a step. */
+  comparison?: Comparison;
   markers: [number, string][];
   name: string;
   title: string;
   position: number;
-  status: "idle" | "training" | "detached";
+  status: "idle" | "training" | "detached" | "report";
   cost: number | null;
   bytes: number;
   memory: number;
@@ -122,6 +130,8 @@ export interface Panel {
   sampled?: boolean;
   /** Set if it is from an earlier frame than the rest. */
   position?: number | null;
+  /** In a comparison: whose it is, under which path, and from which step. */
+  source?: { run: number; variable: string; step: number };
   layout: Layout;
   stats: Record<Stat, number>;
   tile: Tile;
@@ -132,6 +142,8 @@ export interface Inspection {
   variable: string;
   position: number;
   live: boolean;
+  /** In a comparison's archive, which holds each run's frames apart. */
+  run?: number;
   panels: Panel[];
 }
 
@@ -179,6 +191,11 @@ export interface Line {
     total: number;
     authors?: string[];
   } | null;
+  /** In a comparison. `second` is set if the run has another line in the same row. */
+  run?: number;
+  segment?: number;
+  label?: string;
+  second?: boolean;
 }
 
 /** Each of `epochs` is the position of an epoch's start, and its number from 0. */
@@ -205,6 +222,7 @@ export interface Timeline {
 
 export interface Requests {
   catalog: object;
+  report: object;
   overview: { quantity: string; stat: Stat; filter: string };
   distribution: { variable: string; quantity: string };
   timeline: { span: [number, number] | null; variable: string | null; whole?: boolean };
@@ -228,6 +246,7 @@ export interface Results {
   timeline: Timeline;
   inspection: Inspection;
   control: null;
+  report: Uint8Array<ArrayBuffer>;
 }
 
 export type Kind = keyof Requests;
@@ -240,6 +259,11 @@ export interface SavedCopy {
   inspections: Inspection[];
   overviews: Overview[];
   distributions: Distribution[];
+}
+
+/** All that a report holds. It has many frames' inspections, and some tensors whole. */
+export interface Archive extends SavedCopy {
+  pictures: { variable: string; quantity: string; values: Grid }[];
 }
 
 /** `rest` is how many seconds the view should wait before it asks the same again. */
@@ -273,7 +297,7 @@ export function decode<T>(body: unknown, data?: ArrayBuffer | ArrayBufferView): 
     return Array.from({ length: rows }, (_, r) => values.subarray(r * columns, (r + 1) * columns));
   };
   const revive = (value: unknown): unknown => {
-    if (value === null || typeof value !== "object") return value;
+    if (value === null || typeof value !== "object" || ArrayBuffer.isView(value)) return value;
     if (Array.isArray(value)) return value.map(revive);
     if ("$array" in value) return unpack(...(value.$array as Parameters<typeof unpack>));
     if ("$number" in value) return Number(value.$number);

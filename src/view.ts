@@ -1,14 +1,16 @@
 /** The whole view. Every host mounts this, and nothing below it knows about Jupyter. */
 
 import { Client, type Transport } from "./client";
+import comparisonCss from "./comparison.css";
 import { locate } from "./format";
 import type { Output } from "./protocol";
 import { Scope } from "./scope";
 import { Choices, createModel, type Model } from "./state";
 import css from "./style.css";
+import { hyperparameters, sideBySide } from "./views/comparison";
 import { controls, haltBanner } from "./views/controls";
 import { el } from "./views/dom";
-import { exportMenu, type Format } from "./views/exports";
+import { type Exportable, exportMenu, type Format } from "./views/exports";
 import { findings } from "./views/findings";
 import { inspector } from "./views/inspector";
 import { overview } from "./views/overview";
@@ -36,43 +38,29 @@ export function mount(
   const client = new Client(output, transport);
   const scope = new Scope();
   const model = createModel(scope, client, choices);
-  const parts = {
-    overview: overview(scope, model),
-    inspector: inspector(scope, model),
-    timeline: timeline(scope, model),
-  };
-  const plots = {
-    overview: parts.overview.exportable,
-    distribution: parts.inspector.distribution,
-    timeline: parts.timeline.exportable,
-    plan: parts.timeline.plan,
-  };
-  const menu = exportMenu(scope, model, () =>
-    (choices.plot.value ? plots[choices.plot.value] : parts.inspector.exportable)(),
-  );
+  const compares = Boolean(model.state.value.comparison);
+  const course = timeline(scope, model);
+  const main = compares ? severalRuns(scope, model) : oneRun(scope, model);
+  const plots: Plots = { ...main.plots, timeline: course.exportable, plan: course.plan };
+  const menu = exportMenu(scope, model, () => plots[choices.plot.value ?? "heatmap"]?.() ?? null);
   const root = el(
     "div",
     "slotviz",
     {},
-    el("style", "", {}, css),
+    el("style", "", {}, css, comparisonCss),
     toolbar(scope, model, controls(scope, model), menu.element),
     haltBanner(scope, model),
     notices(scope, model),
-    findings(scope, model),
-    el(
-      "div",
-      "sv-body",
-      {},
-      tree(scope, model),
-      el("div", "sv-main", {}, parts.overview.element, parts.inspector.element),
-    ),
-    parts.timeline.element,
+    compares ? hyperparameters(scope, model) : findings(scope, model),
+    el("div", "sv-body", {}, tree(scope, model), el("div", "sv-main", {}, ...main.elements)),
+    course.element,
   );
   scope.effect(() => {
     const { segments, position } = model.state.value;
     root.dataset.step = String(locate(segments, choices.position.value ?? position).step);
   });
   root.dataset.kind = model.state.value.kind;
+  root.classList.toggle("sv-compares", compares);
   followPage(scope, model, root);
   keepPlainKeys(scope, root);
   host.append(root);
@@ -86,6 +74,25 @@ export function mount(
       root.remove();
     },
   };
+}
+
+type Plots = Partial<Record<string, () => Exportable | null>>;
+
+function oneRun(scope: Scope, model: Model): { elements: HTMLElement[]; plots: Plots } {
+  const [above, below] = [overview(scope, model), inspector(scope, model)];
+  return {
+    elements: [above.element, below.element],
+    plots: {
+      overview: above.exportable,
+      heatmap: below.exportable,
+      distribution: below.distribution,
+    },
+  };
+}
+
+function severalRuns(scope: Scope, model: Model): ReturnType<typeof oneRun> {
+  const { element, exportable } = sideBySide(scope, model);
+  return { elements: [element], plots: { heatmap: exportable } };
 }
 
 /** Keeps the notebook's one-letter shortcuts, such as "d d" to delete a cell, out of the view. */

@@ -93,7 +93,6 @@ class Reader:
         history = self.history
         if afresh:
             history._series = {}
-            history.series_revision += 1
         lists["findings"] = _linked(lists["findings"])
         for name in HISTORY_LISTS:
             setattr(history, name, lists[name])
@@ -111,6 +110,7 @@ class Reader:
             _extend(history, key, chunk)
         for stored in lists["series"]:
             history._series[stored.key].pooled = stored.pooled
+        history.series_revision += 1  # The timeline also draws epochs, causes and the plan.
 
 
 def writer_of(path: Path) -> str:

@@ -70,7 +70,7 @@ class Writer:
         self._history, self._stored = history, stored
         self._database = connect(path, "rw", patience=1.0)
         # Some builds of SQLite would write zeros over every thinned frame.
-        self._database.execute("PRAGMA secure_delete = OFF")
+        self._database.execute("PRAGMA secure_delete = FAST")
 
     @classmethod
     def create(cls, path: Path, history: History, writer: str) -> "Writer":

@@ -67,6 +67,15 @@ class Link:
             widget.layout.close()  # A widget of its own, which the next line leaves open.
             widget.close()
 
+    def _state(self) -> replies.Reply:
+        return replies.state(self._history)
+
+    def _saved_copy(self) -> replies.Reply:
+        return replies.saved_copy(self._history)
+
+    def _still(self) -> bytes:
+        return still(self._history)
+
     def _signature(self) -> object:
         """Changes whenever the saved copy would."""
         history = self._history
@@ -91,11 +100,11 @@ class Link:
             "updated": time.time(),
             "comm": widget.model_id if widget else None,
             "answersWhileBusy": self._channel.works,
-            "copy": protocol.encode_as_text(replies.saved_copy(history)),
+            "copy": protocol.encode_as_text(self._saved_copy()),
         }
         output = {
             protocol.MIME_TYPE: own,
-            "image/png": base64.b64encode(still(history)).decode("ascii"),
+            "image/png": base64.b64encode(self._still()).decode("ascii"),
             "text/plain": f"<slotviz view of {history.name} at step {history.step:,}>"
             if history.kind == "run"
             else self._text,
@@ -133,7 +142,7 @@ class Link:
 
     def _push_state(self) -> None:
         self._pushed_status = self._status()
-        self._send({"type": "state", "state": replies.state(self._history)})
+        self._send({"type": "state", "state": self._state()})
 
     def _progress(self) -> None:
         self._channel.pump()
@@ -146,7 +155,7 @@ class Link:
             return
         if not self._channel.works and now >= self._next_copy:
             # No click can reach the kernel, so every layer is sent unasked.
-            self._send({"type": "copy", "copy": replies.saved_copy(self._history)})
+            self._send({"type": "copy", "copy": self._saved_copy()})
             self._next_copy = now + self._wait(now, _COPY_INTERVAL)
         # For autosave. A widget's view would be torn down under the user's hand.
         if now >= self._next_output and not self._seen_as_widget:

@@ -13,7 +13,7 @@ from slotviz.state.summary import STATS
 Reply = dict[str, Any]
 _MOST_FINDINGS, _MOST_BADGES = 100, 24
 # A saved copy's share of cells and of columns, over all tensors: about a megabyte in all.
-_SAVED_CELLS, _SAVED_COLUMNS, _MANY_TENSORS = 60_000, 4_000, 600
+SAVED_CELLS, _SAVED_COLUMNS, _MANY_TENSORS = 60_000, 4_000, 600
 
 
 def state(history: History) -> Reply:
@@ -133,9 +133,9 @@ def saved_copy(history: History) -> Reply:
     inspections = (
         [data.inspect_frame(frame, path) for path in history.catalog.by_path] if frame else []
     )
-    cells = _largest_share(
+    cells = largest_share(
         [frame.tiles[row].low.size for row in frame.catalog.stored_rows] if frame else [],
-        _SAVED_CELLS,
+        SAVED_CELLS,
     )
     columns = min(60, max(8, _SAVED_COLUMNS // max(1, len(keys))))
     return {
@@ -154,7 +154,7 @@ def saved_copy(history: History) -> Reply:
     }
 
 
-def _largest_share(sizes: list[int], total: int) -> int:
+def largest_share(sizes: list[int], total: int) -> int:
     """The most cells for each tile at which all of them fit the total."""
     share = 4096
     while share > 16 and sum(min(size, share) for size in sizes) > total:

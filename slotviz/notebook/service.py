@@ -4,14 +4,18 @@ from collections.abc import Callable, Mapping
 from time import thread_time
 from typing import Any
 
+import numpy as np
+
 from slotviz.errors import SlotvizError
 from slotviz.notebook import replies
+from slotviz.notebook.report import report
 from slotviz.plots import data
 from slotviz.plots.origin import Origin, Training
 from slotviz.state.layout import Window
 
 # What a view's periodic refreshes of one plot may take, as a share of the budget.
 _REFRESH_SHARE = 0.5
+TIMELINE_POINTS = 1500
 
 
 class Service:
@@ -52,10 +56,12 @@ class Service:
             case "distribution":
                 return data.distribution(history, (request["variable"], request["quantity"]))
             case "timeline":
-                points = None if request.get("whole") else 1500
+                points = None if request.get("whole") else TIMELINE_POINTS
                 return data.timeline(history, request.get("span"), request.get("variable"), points)
             case "inspection":
                 return replies.inspection(history, self._inspect(request))
+            case "report":
+                return np.frombuffer(report(self._origin), np.uint8)
             case "control":
                 self._control(request)
                 return None

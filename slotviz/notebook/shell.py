@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from slotviz.plots.origin import Origin, Training
+from slotviz.plots.together import Together
 
 if TYPE_CHECKING:
     from slotviz.notebook.link import Link
@@ -41,9 +42,7 @@ class Outputs:
         return getattr(current_shell(), "kernel", None) is not None
 
     def show(self, text: str) -> None:
-        from slotviz.notebook.link import Link  # Importing ipywidgets takes a while.
-
-        self._link = self._link or Link(self._origin, current_shell().kernel)
+        self._link = self._link or _link_to(self._origin)
         self._link.show(text)
         if not isinstance(self._origin, Training):
             _recent.append(self._owner())
@@ -66,6 +65,15 @@ class Outputs:
             if self._link:
                 with self._origin.guarded():
                     self._link.close()
+
+
+def _link_to(origin: Origin) -> "Link":
+    # Importing ipywidgets takes a while.
+    from slotviz.notebook.comparison_link import ComparisonLink
+    from slotviz.notebook.link import Link
+
+    kernel = current_shell().kernel
+    return ComparisonLink(origin, kernel) if isinstance(origin, Together) else Link(origin, kernel)
 
 
 def _cell_ended(_result: object = None) -> None:

@@ -94,7 +94,7 @@ export function timelineFigure(
       const faint = line.variable !== null && line.variable !== chosen.variable && !look.forFile;
       const colour = faint
         ? look.colours.zero
-        : lineColour(lines.length > 1 ? turn : index, look.colours);
+        : lineColour(line.run ?? (lines.length > 1 ? turn : index), look.colours);
       figure.data[faint ? "unshift" : "push"](...traces(line, colour, `y${id}`, extent[1]));
     });
     if (isRate) figure.data.push(...lostMarks(timeline, `y${id}`));
@@ -153,8 +153,8 @@ function traces(line: Line, color: string, yaxis: string, top: number): Data[] {
   const { positions: x, values: y, changes } = line;
   const mode = x.length > 1 && line.row !== "step_size" ? "lines" : "lines+markers";
   const shape = changes || NOTES.has(line.row) ? "hv" : "linear";
-  const dash = line.name.endsWith("(reported)") ? "dot" : "solid";
-  const name = plain(line.variable ?? line.name);
+  const dash = line.second || line.name.endsWith("(reported)") ? "dot" : "solid";
+  const name = plain(line.label ? line.name : (line.variable ?? line.name));
   const data: Data[] = [
     {
       type: "scatter",
@@ -205,9 +205,13 @@ function caption(look: Look, row: string, lines: Line[], variable: string | null
   }
   const keys = lines.flatMap((line, turn) => {
     const hidden =
-      line.variable === null ? lines.length === 1 : line.variable !== variable && !look.forFile;
-    const name = plain(line.variable ?? line.name.replace(`${row}/`, ""));
-    return hidden ? [] : [`<span style="color:${lineColour(turn, look.colours)}">━ ${name}</span>`];
+      line.variable === null
+        ? lines.length === 1 && !line.label
+        : line.variable !== variable && !look.forFile;
+    const name = plain(line.label ?? line.variable ?? line.name.replace(`${row}/`, ""));
+    return hidden
+      ? []
+      : [`<span style="color:${lineColour(line.run ?? turn, look.colours)}">━ ${name}</span>`];
   });
   const title = `<span style="color:${look.colours.text}"><b>${plain(rowTitle(row))}</b></span>`;
   return [title, ...notes, ...keys].join(" · ");
@@ -295,7 +299,8 @@ export function describeMoment(
       ? [at(changes.positions, near(changes.positions, x))]
       : [],
   );
-  const grid = lines[0]?.positions;
+  // Compared runs differ in length, so the first line may not reach the pointer.
+  const grid = (lines.find((line) => near(line.positions, x) >= 0) ?? lines[0])?.positions;
   const position = marks[0] ?? (grid?.length ? at(grid, nearest(grid, x)) : Math.round(x));
   const epoch = timeline.epochPositions.findLastIndex((start) => start <= position);
   const words = [
@@ -339,7 +344,7 @@ export function timelineRows(timeline: Timeline, segments: Segment[]): Rows {
         line.variable ?? "",
         line.sources.join(" and "),
         line.pooled,
-        segment,
+        line.segment ?? segment,
         step,
         at(line.values, index),
       ];

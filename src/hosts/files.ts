@@ -119,7 +119,8 @@ class FileViews extends ABCWidgetFactory<DocumentWidget<FileView>> {
   protected createNewWidget(context: DocumentRegistry.Context) {
     // JupyterLab would copy the file to .ipynb_checkpoints, and could save the empty model over it.
     const nothing = async () => {};
-    Object.assign(context, { createCheckpoint: nothing, save: nothing, saveAs: nothing });
+    const readOnly = { createCheckpoint: nothing, save: nothing, saveAs: nothing };
+    Object.assign(context, readOnly, { listCheckpoints: async () => [] });
     const widget = new DocumentWidget({ content: new FileView(context), context });
     widget.toolbar.hide();
     return widget;

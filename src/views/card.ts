@@ -6,7 +6,7 @@ import { distributionFigure, distributionRows } from "../figures/distribution";
 import { heatmapFigure, heatmapRows } from "../figures/heatmap";
 import { clamp, exact, locate, number, stepLabel, whole } from "../format";
 import type { Box, Inspection, Panel } from "../protocol";
-import { palette, scaleOf } from "../scales";
+import { palette, type Scale, scaleOf } from "../scales";
 import type { Scope } from "../scope";
 import { type Model, withEntry, zoomKey } from "../state";
 import { drawColourBar } from "./colour-bar";
@@ -29,12 +29,19 @@ const reduction = ({ sampled, tile }: Panel) =>
   sampled ? "sampled" : tile.high ? `extremes of ${tile.cell.join("×")}` : "";
 const plotHeight = (width: number) => (width > 280 ? 230 : 168);
 
-export function card(scope: Scope, model: Model, shown: ReadonlySignal<Shown>) {
+/** `shared` is a scale that several cards have in common. */
+export function card(
+  scope: Scope,
+  model: Model,
+  shown: ReadonlySignal<Shown>,
+  shared?: ReadonlySignal<Scale>,
+) {
   const { choices, segments } = model;
   const panel = computed(() => shown.value.panel);
   const key = computed(() => zoomKey(shown.value.inspection.variable, panel.value.layout.shape));
   const box = computed(() => choices.zooms.value.get(key.value) ?? wholeBox(panel.value.layout));
-  const ownScale = computed(() => scaleOf(extremes(panel.value.tile), panel.value.signed));
+  const ownScale =
+    shared ?? computed(() => scaleOf(extremes(panel.value.tile), panel.value.signed));
   const scale = computed(() => {
     if (!choices.locked.value) return ownScale.value;
     const name = JSON.stringify([shown.value.inspection.variable, panel.value.name]);
@@ -156,7 +163,7 @@ export function card(scope: Scope, model: Model, shown: ReadonlySignal<Shown>) {
     const position = drawn.position ?? inspection.position;
     const { step } = locate(segments.value, position);
     return {
-      title: `${inspection.variable} · ${drawn.name}${pooled} · ${stepLabel(segments.value, position)}`,
+      title: `${drawn.source?.variable ?? inspection.variable} · ${drawn.name}${pooled} · ${stepLabel(segments.value, position)}`,
       figure: (look) =>
         course
           ? distributionFigure(look, course, segments.value, 360, null)
@@ -164,7 +171,7 @@ export function card(scope: Scope, model: Model, shown: ReadonlySignal<Shown>) {
       rows: () =>
         course
           ? distributionRows(course, segments.value)
-          : heatmapRows(drawn, box.value, inspection.variable, step),
+          : heatmapRows(drawn, box.value, drawn.source?.variable ?? inspection.variable, step),
     };
   };
   return { element, exportable };

@@ -1,5 +1,6 @@
 /** The Export menu, and what each plot gives it. */
 
+import { signal } from "@preact/signals-core";
 import { type Rows, toCsv } from "../csv";
 import type { Figure, Look } from "../figures/common";
 import { plain } from "../format";
@@ -37,16 +38,44 @@ export async function download(plot: Exportable, runName: string, format: Format
         : decodeURIComponent(encoded);
     content = new Blob([bytes], { type: format === "png" ? "image/png" : "image/svg+xml" });
   }
+  offer(content, title, format);
+}
+
+function offer(content: Blob, title: string, extension: string): void {
   const name = title
     .replaceAll(",", "")
     .replace(/[^\p{L}\p{N}_]+/gu, "-")
     .replace(/^-|-$/g, "");
   const link = el("a", "", {
     href: URL.createObjectURL(content),
-    download: `${name.slice(-120)}.${format}`,
+    download: `${name.slice(-120)}.${extension}`,
   });
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}
+
+/** The kernel writes the report, since the browser holds only what is on show. */
+function wholeView(scope: Scope, { client, state }: Model, close: () => void): HTMLElement {
+  const busy = signal(false);
+  const html = button("HTML", async () => {
+    close();
+    busy.value = true;
+    const { result } = await client.request("report", {});
+    busy.value = false;
+    if (result) offer(new Blob([result], { type: "text/html" }), state.value.name, "html");
+    else
+      client.refusal.value ||= 'The kernel sent no report. Use .export("report.html") in a cell.';
+  });
+  const note = el("p", "sv-muted");
+  const element = el("div", "sv-row", {}, html, note);
+  scope.effect(() => {
+    const alone = client.usesCopy.value;
+    element.hidden = state.value.status === "report";
+    html.disabled = alone || busy.value;
+    const why = alone ? "This needs the kernel." : "The whole view, offline.";
+    setText(note, busy.value ? "Being written…" : why);
+  });
+  return element;
 }
 
 export function exportMenu(scope: Scope, model: Model, selected: () => Exportable | null) {
@@ -64,6 +93,7 @@ export function exportMenu(scope: Scope, model: Model, selected: () => Exportabl
       close();
     }),
   );
+  const whole = wholeView(scope, model, () => close());
   const hint = el("p", "sv-muted", {}, "Click another plot to choose it.");
   const menu = el(
     "div",
@@ -72,6 +102,7 @@ export function exportMenu(scope: Scope, model: Model, selected: () => Exportabl
     what,
     el("div", "sv-row", {}, ...formats),
     hint,
+    whole,
   );
   const open = (yes: boolean) => {
     menu.hidden = !yes;

@@ -139,6 +139,16 @@ def _write(path, content):
     path.write_text(json.dumps(content))
 
 
+def open_page(lab, page, workspace, path=""):
+    page.goto(f"{lab.url}/lab/workspaces/{workspace}/tree/{path}?token={lab.token}")
+    wait_for_app(page)
+
+
+def wait_for_app(page):
+    page.wait_for_function("window.jupyterapp", timeout=90_000)
+    page.evaluate("jupyterapp.restored.then(() => {})")
+
+
 class Notebook:
     def __init__(self, lab, page, path, kernel=True):
         self.lab, self.page, self.path, self.folder = lab, page, path, path.parent
@@ -146,7 +156,7 @@ class Notebook:
         self._panel = (
             f"[...jupyterapp.shell.widgets('main')].find(w => w.context?.path === '{relative}')"
         )
-        page.goto(f"{lab.url}/lab/workspaces/{path.parent.name}/tree/{relative}?token={lab.token}")
+        open_page(lab, page, path.parent.name, relative)
         self.wait_ready()
         if kernel:
             self.wait("panel.sessionContext.session?.kernel?.status === 'idle'")
@@ -154,8 +164,7 @@ class Notebook:
         self.view = page.locator(".jp-Notebook .slotviz").first
 
     def wait_ready(self):
-        self.page.wait_for_function("window.jupyterapp", timeout=90_000)
-        self.page.evaluate("jupyterapp.restored.then(() => {})")
+        wait_for_app(self.page)
         self.wait("panel?.context.isReady")
 
     def wait(self, condition):

@@ -4,6 +4,7 @@ import numpy as np
 
 from slotviz.history.frames import Frame
 from slotviz.history.history import History
+from slotviz.history.recording_writer import Writer
 from slotviz.history.series import SeriesKey
 from slotviz.notebook import protocol, replies
 from slotviz.state.catalog import Catalog, Meaning, Quantity, Variable
@@ -36,7 +37,7 @@ def advance(history, steps):
 def everything(history):
     """All that a view can be told about a history, as bytes that compare bit for bit."""
     told = replies.saved_copy(history)
-    for live_only in ("status", "revisions", "bytes", "notices"):
+    for live_only in ("status", "revisions", "bytes", "notices", "controls"):
         del told["state"][live_only]
     frames = [
         (f.position, f.pinned, f.is_evidence, f.stats, f.quantiles, f.counts, f.log_floors, f.tiles)
@@ -51,3 +52,19 @@ def everything(history):
 
 def drawn_values(run, variable, quantity, step=None):
     return np.asarray(run.figure("heatmap", variable, quantity, step).data[0].z)
+
+
+def many_variables(path, count, frames, shape, steps_between=10):
+    """A recording of random values, with a spike in the middle frame of `l7/kernel`."""
+    history, rng = History("many", 10**9), np.random.default_rng(0)
+    weight = Quantity("weight", layout_of(shape), "float32", Meaning("The weight."))
+    variables = (Variable(f"l{i}/kernel", (f"l{i}",), "kernel", (weight,)) for i in range(count))
+    history.set_catalog(Catalog(tuple(variables), "SGD"))
+    for frame in range(frames):
+        values = rng.random((count, *shape), np.float32) - 0.5
+        values[7].flat[5] = 1000 if frame == frames // 2 else 0
+        summaries = [summarize(each, weight.layout, 4096) for each in values]
+        history.add_frame(Frame.of(history.position, history.catalog, summaries))
+        advance(history, steps_between * (frame < frames - 1))
+    Writer.create(path, history, "").close()
+    return path

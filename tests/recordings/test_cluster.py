@@ -33,6 +33,7 @@ def test_two_workers_train_as_if_unwatched_and_the_chief_records(loop, tmp_path)
     logs = run_job("worker.py", "worker,worker", tmp_path, loop, tmp_path, legacy=loop == "fit")
     assert "hit an error" not in "".join(logs)
     for index in range(2):
+        assert logs[index].count("not available under MultiWorkerMirroredStrategy") == 2
         unwatched = np.load(tmp_path / f"unwatched-{index}.npz")
         for name in ("watched", "chief-only"):
             state = np.load(tmp_path / f"{name}-{index}.npz")

@@ -76,17 +76,17 @@ def test_recording_changes_nothing_and_writes_on_another_thread(path, monkeypatc
 
 def test_frames_are_thinned_in_the_file_and_series_are_not(path):
     model = adam()
-    with slotviz.watch(model, every=1, memory="40kB", record=path) as run:
-        noise = np.random.default_rng(0).normal(size=700)
+    with slotviz.watch(model, every=1, memory="20kB", record=path) as run:
+        noise = np.random.default_rng(0).normal(size=400)
         log = each_batch(lambda _: run.log(noise=noise[int(model.optimizer.iterations) - 1]))
-        fit(model, np.ones((700, 5)), np.ones((700, 2)), batch_size=1, callbacks=[log])
+        fit(model, np.ones((400, 5)), np.ones((400, 2)), batch_size=1, callbacks=[log])
     recorded = slotviz.load(path)
     assert run.series["noise"].pooled
     assert not recorded.series["noise"].pooled
     np.testing.assert_array_equal(recorded.series["noise"].values, noise)
     assert recorded.frames == run.frames
     assert len(recorded.frames) < 20
-    assert path.stat().st_size < 400_000  # All 700 frames would take over 3 MB.
+    assert path.stat().st_size < 400_000  # All 400 frames would take over 4 MB.
 
 
 def test_updates_reach_the_file_while_a_loop_does_something_else(path):
@@ -159,6 +159,23 @@ def test_a_resumed_job_continues_its_file_with_the_restart_marked(path, tmp_path
         assert history.markers == [(21, "resumed")]
         assert history.segments[1].reason == "the job was resumed"
         assert everything(history) == everything(second._current())
+
+
+def test_findings_survive_a_resume_and_are_not_made_again(path):
+    model = adam()
+    with slotviz.watch(model, record=path) as broken:
+        fit(model)
+        fit(model, y=np.full((40, 2), np.nan))
+    (finding,) = (each for each in broken.findings if each.kind == "nonfinite")
+    evidence = [f.position for f in broken._current().frames.all if f.is_evidence]
+    model = adam()
+    with slotviz.watch(model, record=path, if_exists="resume"):
+        fit(model)
+    run = slotviz.load(path)
+    assert [each for each in run.findings if each.kind == "nonfinite"] == [finding]
+    assert finding.step == 10
+    assert set(evidence) <= {f.position for f in run._current().frames.all if f.is_evidence}
+    assert evidence
 
 
 def test_another_model_cannot_resume_a_recording(path):

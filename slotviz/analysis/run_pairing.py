@@ -1,0 +1,105 @@
+"""What corresponds to what in several runs, and which of their settings differ."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from slotviz.history.history import History
+from slotviz.history.series import LEARNING_RATE, SeriesBuffer
+from slotviz.state.catalog import WEIGHT, Catalog, Quantity, Variable
+
+Row = tuple[str, list[str]]  # A setting, and its value in each run.
+ABSENT = "–"
+
+
+def common_paths(catalogs: Sequence[Catalog]) -> list[dict[str, str]]:
+    """For each run, from its own paths to those of the comparison.
+
+    Keras numbers unnamed layers through a whole session, so the second model that is built has
+    `dense_2` where the first has `dense`. Models that differ in nothing else are paired in order.
+    """
+    weights = [[path for path, name in each.quantities if name == WEIGHT] for each in catalogs]
+    forms = [[re.sub(r"_\d+(?=/|$)", "", path) for path in paths] for paths in weights]
+    maps: list[dict[str, str]] = []
+    for catalog, own, form in zip(catalogs, weights, forms, strict=True):
+        like = forms.index(form)
+        renamed = zip(own, weights[like], strict=True) if set(own) != set(weights[like]) else ()
+        maps.append({path: path for path in catalog.by_path} | dict(renamed))
+    return maps
+
+
+def merged_catalog(catalogs: Sequence[Catalog], maps: Sequence[dict[str, str]]) -> Catalog:
+    variables: dict[str, Variable] = {}
+    for catalog, paths in zip(catalogs, maps, strict=True):
+        for variable in catalog.variables:
+            known = variables.get(paths[variable.path], variable)
+            variables[known.path] = replace(
+                known,
+                quantities=_union(known.quantities, variable.quantities),
+                derived=_union(known.derived, variable.derived),
+                frozen=known.frozen and variable.frozen,
+                note="",
+            )
+    return Catalog(tuple(variables.values()))
+
+
+def _union(first: tuple[Quantity, ...], second: tuple[Quantity, ...]) -> tuple[Quantity, ...]:
+    names = {quantity.name for quantity in first}
+    return (*first, *(quantity for quantity in second if quantity.name not in names))
+
+
+def differing_settings(histories: Sequence[History]) -> list[Row]:
+    settings = [
+        {"optimizer": each.catalog.title or ABSENT, **_settings(each)} for each in histories
+    ]
+    names = dict.fromkeys(name for each in settings for name in each)
+    rows = ((name, [each.get(name, ABSENT) for each in settings]) for name in names)
+    return [(name, values) for name, values in rows if len(set(values)) > 1]
+
+
+def _settings(history: History) -> dict[str, str]:
+    """A setting has its optimizer's name in front only if another optimizer has it too."""
+    listed = [(info.name, *pair) for info in history.optimizers for pair in info.hyperparameters]
+    names = [name for _, name, _ in listed]
+    return {
+        f"{owner}: {name}" if names.count(name) > 1 else name: value
+        for owner, name, value in listed
+    }
+
+
+class RateParting:
+    """The first step at which the runs' learning rates differ. The settings would not tell two
+    schedules of one class apart, nor show what a callback did. It reads each point only once."""
+
+    def __init__(self) -> None:
+        self._buffers: list[SeriesBuffer | None] = []
+        self._next_step = 0
+        self._rows: list[Row] = []
+
+    def rows(self, histories: Sequence[History]) -> list[Row]:
+        buffers = [each.named_series().get((LEARNING_RATE, None)) for each in histories]
+        if buffers != self._buffers:
+            self._buffers, self._next_step, self._rows = buffers, 0, []
+        if self._rows:
+            return self._rows
+        steps, values = [], []
+        for history, buffer in zip(histories, buffers, strict=True):
+            if buffer is None:
+                return []
+            points, (first, *later) = buffer.points, history.segments
+            offset = first.start - first.first_step
+            ends = self._next_step + offset, later[0].start if later else history.position
+            points = points[slice(*points["position"].searchsorted(ends))]
+            steps.append(points["position"] - offset)
+            values.append(points["value"])
+        common = reduce(np.intersect1d, steps) if all(map(len, steps)) else np.zeros(0, int)
+        table = np.array([v[s.searchsorted(common)] for s, v in zip(steps, values, strict=True)])
+        alike = np.isclose(table, table[0], rtol=1e-5, atol=0, equal_nan=True).all(axis=0)
+        for column in np.flatnonzero(~alike)[:1]:
+            texts = [f"{value:.6g}" for value in table[:, column]]
+            self._rows = [(f"learning rate at step {common[column]:,}", texts)]
+        self._next_step = int(common.max(initial=self._next_step))
+        return self._rows

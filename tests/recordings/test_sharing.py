@@ -1,0 +1,163 @@
+"""Comparisons, reports and the command line, as far as they need no browser."""
+
+import json
+import shutil
+
+import keras
+import numpy as np
+import pytest
+
+import slotviz
+from slotviz.cli import main
+from slotviz.notebook import compared
+from tests.browser.lab import ROOT
+from tests.keras3.models import fit, mlp
+from tests.recordings.test_version_1 import FIXTURE
+
+CHECKPOINT = ROOT / "tests/fixtures/checkpoints/tf2.22-keras3/model.keras"
+
+
+def trained(model, epochs=1, **options):
+    with slotviz.watch(model, **{"every": 5, **options}) as run:
+        fit(model, epochs=epochs)
+    return run
+
+
+def table_of(comparison):
+    return dict(comparison._origin().differences())
+
+
+def test_the_table_holds_only_what_differs(tmp_path):
+    first = trained(mlp(keras.optimizers.Adam(0.5)), name="<a>")
+    trained(mlp(keras.optimizers.Adam(0.5, beta_1=0.25)), record=tmp_path / "b.slotviz")
+    comparison = slotviz.compare(first, tmp_path / "b.slotviz")
+    assert table_of(comparison) == {"beta_1": ["0.9", "0.25"]}
+    assert [line.split() for line in repr(comparison).splitlines()] == [
+        ["<a>", "mlp"],
+        ["step", "10", "10"],
+        ["beta_1", "0.9", "0.25"],
+    ]
+    assert "No hyperparameter differs" in repr(slotviz.compare(first, first))
+
+
+def test_schedules_of_one_class_are_told_apart_once_they_part():
+    schedules = (
+        keras.optimizers.schedules.PiecewiseConstantDecay([s], [0.5, 0.25]) for s in (12, 99)
+    )
+    models = [mlp(keras.optimizers.SGD(schedule)) for schedule in schedules]
+    comparison = slotviz.compare(*map(slotviz.watch, models))
+    for expected in ({}, {"learning rate at step 13": ["0.25", "0.5"]}):
+        for model in models:
+            fit(model)
+        assert table_of(comparison) == expected
+    assert comparison._together.labels == ["mlp", "mlp#2"]
+
+
+def test_models_that_differ_only_in_their_layers_numbers_are_paired_in_order():
+    def numbered(*numbers):
+        layers = [keras.layers.Dense(2, name=f"dense_{number}") for number in numbers]
+        model = keras.Sequential([keras.Input((5,)), *layers])
+        model.compile("adam", "mse")
+        return model
+
+    models = [numbered(1, 2), numbered(2, 3), mlp("adam")]
+    comparison = slotviz.compare(*map(trained, models))
+    assert "paired in order" in repr(comparison)
+    reply = compared.inspection(comparison._together, {"variable": "dense_2/kernel"})
+    weights = [panel for panel in reply["panels"] if panel["name"] == "weight"]
+    assert [panel["source"]["variable"] for panel in weights] == [
+        "dense_2/kernel",
+        "dense_3/kernel",
+    ]
+    for panel, model in zip(weights, models, strict=False):
+        np.testing.assert_array_equal(panel["tile"]["low"], model.layers[1].kernel)
+    assert "a/kernel" in comparison._together.history.catalog.by_path
+
+
+def test_runs_are_aligned_by_step_and_segments_are_not_joined():
+    model = mlp(keras.optimizers.SGD(0.5))
+    model.optimizer.iterations.assign(4)
+    late = trained(model, name="late")  # Steps 4 to 14.
+    together = slotviz.compare(FIXTURE, late)._together
+    rates = [
+        line for line in together.timeline(None, None, 100).lines if line.row == "learning_rate"
+    ]
+    assert [(line.label, line.positions.tolist()) for line in rates] == [
+        ("fixture, segment 0", list(range(7))),
+        ("fixture, segment 1", [0, 1, 2]),
+        ("late", list(range(4, 14))),
+    ]
+    assert rates[0].changes.positions.tolist() == [3]
+    assert not rates[1].changes.positions.size
+    assert together.timeline(None, None, 100).frames.tolist() == [0, 3, 4, 5, 6, 7, 10, 14]
+    assert together.frames_by_step(0)[0].position == 8  # The latest segment that has step 0.
+
+
+def test_runs_with_unlike_memory_are_pooled_alike():
+    models = [mlp("sgd", [keras.layers.Dense(n, name=f"c{n}") for n in (64, 60)]) for _ in "ab"]
+    runs = [trained(models[0]), trained(models[1], memory="300kB")]
+    reply = compared.inspection(slotviz.compare(*runs)._together, {"variable": "c60/kernel"})
+    ample, tight = (panel["tile"]["cell"] for panel in reply["panels"])
+    assert ample == tight != (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((FIXTURE,), "at least two"),
+        (([FIXTURE, FIXTURE],), "each as an argument of its own"),
+        ((FIXTURE, CHECKPOINT), "not a slotviz recording"),
+    ],
+)
+def test_compare_says_what_it_takes(arguments, message):
+    with pytest.raises(slotviz.SlotvizError, match=message):
+        slotviz.compare(*arguments)
+
+
+def test_a_report_that_cannot_be_made_leaves_an_earlier_one_alone(tmp_path):
+    run, path = slotviz.load(FIXTURE), tmp_path / "report.html"
+    path.write_text("earlier")
+    with pytest.raises(slotviz.SlotvizError, match=r"over the limit of 0\.5 MB.*larger max_size"):
+        run.export(path, max_size="500kB")
+    with pytest.raises(slotviz.SlotvizError, match="holds the whole view"):
+        run.export(path, "timeline")
+    assert path.read_text() == "earlier"
+
+
+def test_runs_that_have_not_trained_have_a_report(tmp_path):
+    runs = [slotviz.watch(keras.Sequential([keras.layers.Dense(2)])), slotviz.watch(mlp("adam"))]
+    for index, shown in enumerate([*runs, slotviz.compare(*runs)]):
+        assert b"slotviz-data" in shown.export(tmp_path / f"{index}.html").read_bytes()
+
+
+def test_the_command_line(tmp_path, capsys):
+    def run(*arguments):
+        status = main([*map(str, arguments), "--json"])
+        return status, json.loads(capsys.readouterr().out)
+
+    status, shown = run("show", FIXTURE)
+    assert (status, shown["frames"]) == (0, [0, 6, 7, 0, 3])
+    assert shown["findings"][0]["kind"] == "nonfinite"
+    assert {"name": "loss", "source": "applied", "length": 10, "last": "nan"} in shown["series"]
+    assert main(["show", str(FIXTURE)]) == 0
+    assert "[error] nonfinite" in capsys.readouterr().out
+
+    other, page = shutil.copy(FIXTURE, tmp_path / "other.slotviz"), tmp_path / "page.html"
+    for paths, title in [
+        ([FIXTURE], "fixture"),
+        ([FIXTURE, other], "recording-v1 vs other"),
+        ([CHECKPOINT], "model.keras"),
+        ([CHECKPOINT, CHECKPOINT], "model.keras → model.keras"),
+    ]:
+        status, wrote = run("report", *paths, "-o", page)
+        assert (status, wrote) == (0, {"path": str(page), "bytes": page.stat().st_size})
+        assert f"<title>{title} ·" in page.read_text("utf-8")
+    for arguments, message in [
+        (["report", FIXTURE, CHECKPOINT, "-o", page], "Give one file"),
+        (["report", FIXTURE, "-o", other], "End it in .html"),
+        (["report", tmp_path / "none.slotviz", "-o", page], "no such file"),
+        (["diff", FIXTURE, other], "slotviz report A B"),
+    ]:
+        status, said = run(*arguments)
+        assert status == 2
+        assert message in said["error"]
