@@ -7,10 +7,10 @@ import time
 import weakref
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from slotviz.errors import SlotvizError
-from slotviz.history.history import History
+from slotviz.history.history import History, Status
 from slotviz.history.recording_file import has_writer
 from slotviz.history.recording_reader import Reader
 from slotviz.history.recording_writer import FILE_NOTICE
@@ -68,8 +68,8 @@ class Playback:
         grew = update() and not is_first
         head: Any = self._reader.head
         is_open = bool(head.writer) and (had_writer or grew or has_writer(path))
-        status = "training" if head.status == "training" else "idle"
-        history.status = status if is_open and self.follows else "detached"  # type: ignore[assignment]
+        status: Status = "training" if head.status == "training" else "idle"
+        history.status = status if is_open and self.follows else "detached"
         if head.writer and not is_open:
             history.notices[FILE_NOTICE] = (
                 "This recording was not closed: its job was killed, could no longer write, or "
@@ -101,6 +101,21 @@ class RecordedRun(RunData):
             >>> run.detach()
         """
         self._playback.stop()
+
+    def __enter__(self) -> "RecordedRun":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.detach()
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        """A recording can only be read."""
+        raise SlotvizError(
+            "This run is a recording, which can only be read. Call this on the run that "
+            "slotviz.watch returned, in the process that trains."
+        )
+
+    log = break_when = set_slot = _refuse
 
     def _current(self) -> History:
         self._playback.poll()

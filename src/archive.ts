@@ -98,7 +98,7 @@ function timeline(all: Timeline, { span, variable, whole }: Requests["timeline"]
   const lines = all.lines.filter((line) => {
     if (whole || line.variable === null || line.variable === variable) return true;
     counts.set(line.name, (counts.get(line.name) ?? 0) + 1);
-    return line.run === undefined && (counts.get(line.name) ?? 0) < MOST_LINES_PER_NAME;
+    return (counts.get(line.name) ?? 0) < MOST_LINES_PER_NAME;
   });
   const within = (line: Line): Line => {
     if (!span) return line;

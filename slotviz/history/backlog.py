@@ -61,7 +61,8 @@ class Backlog:
             buffer = self._history._series[key]
             points = buffer.points
             rest = points[points["position"].searchsorted(position) :].copy()
-            found[key] = Points([*batch.chunks.get(key, ()), rest], buffer.pooled)
+            if len(rest):  # Else a later chunk has replaced them all.
+                found[key] = Points([*batch.chunks.get(key, ()), rest], buffer.pooled)
         return found
 
     def written(self) -> None:

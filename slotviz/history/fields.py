@@ -53,7 +53,7 @@ def from_plain(kind: Any, value: Any) -> Any:
     if dataclasses.is_dataclass(kind) and isinstance(kind, type):
         stored = ((name, hint, name.lstrip("_")) for name, hint in _fields(kind).items())
         return kind(**{n: from_plain(hint, value[key]) for n, hint, key in stored if key in value})
-    return float(value) if kind is float else _checked(kind, value)
+    return kind(value) if kind in (int, float, bool) else _checked(kind, value)
 
 
 def numeric_dtype(name: str) -> np.dtype[Any]:

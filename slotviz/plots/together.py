@@ -41,6 +41,7 @@ class Together:
         self.on_progress: list[Callable[[], None]] = []
         self.catalogs: list[Catalog] = []
         self.paths: list[dict[str, str]] = []
+        self._own_paths: list[dict[str | None, str]] = []
         self._parting = run_pairing.RateParting()
         self.refresh()
 
@@ -65,6 +66,7 @@ class Together:
         catalogs = [each.catalog for each in self.histories]
         if catalogs != self.catalogs:
             self.catalogs, self.paths = catalogs, run_pairing.common_paths(catalogs)
+            self._own_paths = [{common: own for own, common in p.items()} for p in self.paths]
             history.set_catalog(run_pairing.merged_catalog(catalogs, self.paths))
         renamed = any(own != common for paths in self.paths for own, common in paths.items())
         history.notices = {"pairing": _MATCHED_IN_ORDER} if renamed else {}
@@ -89,7 +91,7 @@ class Together:
         return [*run_pairing.differing_settings(histories), *self._parting.rows(histories)]
 
     def own_path(self, run: int, path: str | None) -> str | None:
-        return next((own for own, common in self.paths[run].items() if common == path), None)
+        return self._own_paths[run].get(path)
 
     def frames_by_step(self, run: int) -> dict[int, Frame]:
         """A step that repeats means the latest segment that has it. The latest frame is last."""
@@ -109,11 +111,13 @@ class Together:
         for index, line in enumerate(lines):  # Say so where unlike things share a row.
             if any(other.row == line.row and other.sources != line.sources for other in lines):
                 lines[index] = replace(line, label=f"{line.label} ({', '.join(line.sources)})")
+        omitted = sum(data.timeline(each, (0, 0), None, points).omitted for each in self.histories)
         steps = sorted({step for run in runs for step in self.frames_by_step(run)})
         return replace(
             data.timeline(self.history),
             start=min(first for each in self.histories for first, _, _ in _stretches(each)),
             lines=list(lines),
+            omitted=omitted,
             frames=np.array(steps, np.int64),
         )
 
@@ -130,13 +134,12 @@ class Together:
                 continue
             share = points and max(100, points // len(stretches))
             for line in data.timeline(history, (low + offset, high + offset), own, share).lines:
-                if line.variable and variable and line.variable != own:
-                    continue
                 steps = line.positions - offset
                 inside = (steps >= first) & (steps <= last)
                 second = first_names.setdefault(line.row, line.name) != line.name
                 words = [self.labels[run], f"segment {segment}" * (len(stretches) > 1)]
-                label = ", ".join(filter(None, [*words, line.name * (line.name != line.row)]))
+                details = line.name * (line.name != line.row), line.variable
+                label = ", ".join(filter(None, [*words, *details]))
                 moved = replace(
                     line,
                     name=f"{line.name} of {', '.join(filter(None, words))}",

@@ -79,7 +79,7 @@ class FileView extends RunWidget {
     if (!kernel) return this.explain("Reading this file takes a Python kernel with slotviz.");
     // Without a target here, JupyterLab would close the comm that carries the view's messages.
     kernel.registerCommTarget("jupyter.widget", () => {});
-    const name = this.context.path.split("/").pop() ?? "";
+    const name = this.context.localPath.split("/").pop() ?? "";
     this.showText(`Reading ${name}…`);
     const future = kernel.requestExecute({ code: opening(name), store_history: false });
     future.onIOPub = (message) => {

@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 from tests.browser.lab import ROOT, open_page, wait_for_app, wait_until
 from tests.browser.scene import drawn, heatmap, open_layer, region, step_of, wait_for_steps
 from tests.recordings.launcher import Launcher
+from tests.recordings.test_version_1 import FIXTURE
 
 pytestmark = pytest.mark.browser
 
@@ -78,9 +79,16 @@ def test_open_with_shows_a_checkpoint_and_a_bad_file_says_why_not(lab, page):
         assert names[0] == usual
         assert "slotviz" in names
 
+    shutil.copy(FIXTURE, lab.root.parent / "outside.slotviz")
+    outside = (
+        "path => jupyterapp.commands.execute('docmanager:open', { path }).then(() => 1, () => 0)"
+    )
+    assert not page.evaluate(outside, "saved/../../outside.slotviz")
+    assert len(lab.api("kernels")) == 1
+
     listed(page, "bad.slotviz").dblclick()
     expect(page.get_by_text("it is not a slotviz recording")).to_be_visible()
-    shutil.copy(ROOT / "tests/fixtures/recording-v1.slotviz", folder / "bad.slotviz")
+    shutil.copy(FIXTURE, folder / "bad.slotviz")
     page.get_by_role("button", name="Try again").click()
     expect(page.locator(".slotviz:visible")).to_contain_text("nonfinite")
     lab.end_kernels()

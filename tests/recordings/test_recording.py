@@ -12,6 +12,7 @@ import slotviz
 from slotviz.history.recording_writer import Writer
 from tests.browser.lab import wait_until
 from tests.keras3.models import BATCHES, decay, decayed, each_batch, fit, mlp, state_of
+from tests.keras3.test_interface import shell  # noqa: F401
 from tests.recordings.helpers import drawn_values, everything
 
 
@@ -239,3 +240,12 @@ def test_bad_options_are_refused_before_anything_is_written(
     with pytest.raises(slotviz.SlotvizError, match=message):
         slotviz.watch(adam(), **options)
     assert not os.listdir()
+
+
+def test_the_magic_records_too(shell, tmp_path):  # noqa: F811
+    shell.user_ns["model"], path = adam(), tmp_path / "my job.slotviz"
+    for _ in range(2):
+        run = shell.run_line_magic("slotviz", f'--record "{path}" --if-exists resume')
+        fit(shell.user_ns["model"])
+    run.detach()
+    assert slotviz.load(path).learning_rate.steps.tolist() == list(range(2 * BATCHES))
