@@ -2,6 +2,7 @@
 
 import { fitted } from "./cells";
 import { fromCopy, type Listener, type Transport } from "./client";
+import { finiteRange } from "./figures/common";
 import { at } from "./format";
 import type {
   Archive,
@@ -15,10 +16,12 @@ import type {
   Requests,
   Tile,
   Timeline,
+  Values,
 } from "./protocol";
 
 // As in the kernel's answers.
 const MOST_ROWS = 64;
+const BUCKETS = 500;
 const MOST_LINES_PER_NAME = 12;
 const MOST_CELLS_PER_SIDE = 128;
 
@@ -100,18 +103,35 @@ function timeline(all: Timeline, { span, variable, whole }: Requests["timeline"]
     counts.set(line.name, (counts.get(line.name) ?? 0) + 1);
     return (counts.get(line.name) ?? 0) < MOST_LINES_PER_NAME;
   });
-  const within = (line: Line): Line => {
-    if (!span) return line;
-    // One beyond each end, so that the line reaches it.
-    const start = Math.max(
-      0,
-      line.positions.findLastIndex((each) => each < span[0]),
-    );
-    const end = line.positions.findIndex((each) => each >= span[1]) + 1 || undefined;
-    const [positions, values] = [line.positions, line.values].map((a) => a.subarray(start, end));
-    return { ...line, positions, values } as Line;
-  };
-  return { ...all, lines: lines.map(within), omitted: all.lines.length - lines.length };
+  const shown = lines.map((line) => within(line, span)).map((line) => (whole ? line : pooled(line)));
+  return { ...all, lines: shown, omitted: all.lines.length - lines.length };
+}
+
+/** With one point beyond each end, so that the line reaches it. */
+function within(line: Line, span: [number, number] | null): Line {
+  if (!span) return line;
+  const { positions, values } = line;
+  const start = Math.max(0, positions.findLastIndex((each) => each < span[0]));
+  const end = positions.findIndex((each) => each >= span[1]) + 1 || undefined;
+  return { ...line, positions: positions.subarray(start, end), values: values.subarray(start, end) };
+}
+
+/** Both ends, and each bucket's extremes and first non-finite value. A browser stalls on more. */
+function pooled(line: Line): Line {
+  const { positions, values } = line;
+  if (values.length <= 3 * BUCKETS) return line;
+  const size = Math.ceil(values.length / BUCKETS);
+  const kept = new Set([0, values.length - 1]);
+  for (let start = 0; start < values.length; start += size) {
+    const bucket = values.subarray(start, start + size);
+    const hits = (finiteRange([bucket]) ?? []).map((extreme) => bucket.indexOf(extreme));
+    for (const index of [...hits, bucket.findIndex((value) => !Number.isFinite(value))]) {
+      if (index >= 0) kept.add(start + index);
+    }
+  }
+  const indices = Float64Array.from(kept).sort();
+  const pick = (from: Values) => indices.map((index) => at(from, index));
+  return { ...line, positions: pick(positions), values: pick(values), pooled: true };
 }
 
 /** The archive has a row for each variable. Too many are merged, and the extreme one shows. */

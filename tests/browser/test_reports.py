@@ -123,8 +123,12 @@ def test_a_large_run_is_thinned_to_fit_and_keeps_its_spike(open_report, tmp_path
     assert [step for step, stats in peaks.items() if "1000" in stats.split()] == [60_000]
     assert {0, 117_000} <= peaks.keys()
 
-    # The page filters and merges the overview's rows itself, and must do so as a kernel does.
+    # The page pools lines, and filters and merges the overview's rows, as a kernel would.
     _, view = open_report(tmp_path / "default.html")
+    timeline = region(view, "Timeline").locator(".sv-plot").first
+    steps, losses = np.array(wait_until(lambda: drawn(timeline, "[[...trace.x], [...trace.y]]")))
+    assert len(steps) <= 1500
+    assert (steps[losses < 0].tolist(), steps[np.isnan(losses)].tolist()) == ([777], [999])
     overview = region(view, "Overview").locator(".sv-plot")
     for text in ("", "L6"):
         view.get_by_label("Filter layers").fill(text)

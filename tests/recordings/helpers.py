@@ -55,7 +55,8 @@ def drawn_values(run, variable, quantity, step=None):
 
 
 def many_variables(path, count, frames, shape, steps_between=10):
-    """A recording of random values, with a spike in the middle frame of `l7/kernel`."""
+    """A recording of random values. `l7/kernel` has a spike in the middle frame, and the loss a
+    dip at step 777 and a NaN at 999."""
     history, rng = History("many", 10**9), np.random.default_rng(0)
     weight = Quantity("weight", layout_of(shape), "float32", Meaning("The weight."))
     variables = (Variable(f"l{i}/kernel", (f"l{i}",), "kernel", (weight,)) for i in range(count))
@@ -66,5 +67,6 @@ def many_variables(path, count, frames, shape, steps_between=10):
         summaries = [summarize(each, weight.layout, 4096) for each in values]
         history.add_frame(Frame.of(history.position, history.catalog, summaries))
         advance(history, steps_between * (frame < frames - 1))
+    history.points(LOSS)["value"][[777, 999]] = -5, np.nan
     Writer.create(path, history, "").close()
     return path
