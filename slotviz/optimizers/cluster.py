@@ -36,10 +36,15 @@ def require_local(subject: Subject) -> None:
                 "slotviz cannot watch training under ParameterServerStrategy: other processes "
                 f"apply the updates, at times of their own. {advice}"
             )
+    require_unsharded(subject)
+
+
+def require_unsharded(subject: Subject) -> None:
+    """A sharded variable is no `tf.Variable`, so it would otherwise be left out without a word."""
     for container in containers(subject.model) if is_container(subject.model) else ():
         for route, _ in held(container, _is_sharded, is_container):
             raise SlotvizError(
-                f"slotviz cannot watch a ShardedVariable, which {route[0]!r} of "
+                f"slotviz cannot read a ShardedVariable, which {route[0]!r} of "
                 f"{getattr(container, 'name', 'the model')!r} is. Pass its shards, `.variables`, "
                 "as a list."
             )

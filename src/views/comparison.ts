@@ -132,7 +132,8 @@ function column(
         element.append(made.element);
       }
       if (made) made.element.hidden = !source;
-      const lacking = model.inspection.value && `No ${model.ownQuantity.value} here in this run.`;
+      const holder = model.client.usesCopy.value ? "The saved copy" : "This run's frame";
+      const lacking = model.inspection.value && `${holder} has no ${model.ownQuantity.value} here.`;
       setText(absent, source ? "" : (lacking ?? ""));
       const wanted = model.choices.position.value;
       const elsewhere = Boolean(source) && wanted !== null && wanted !== source?.step;

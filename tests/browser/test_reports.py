@@ -24,7 +24,7 @@ from tests.browser.scene import (
     wait_for_steps,
 )
 from tests.keras3.models import each_batch, fit, mlp
-from tests.recordings.helpers import many_variables
+from tests.recordings.histories import many_variables
 from tests.recordings.test_version_1 import FIXTURE
 
 pytestmark = pytest.mark.browser

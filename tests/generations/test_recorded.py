@@ -8,7 +8,7 @@ import slotviz
 from tests.generations import loops
 from tests.generations.generations import EVERY, STEPS, V1, numpy_adam
 from tests.generations.test_graph_mode import Problem
-from tests.recordings.helpers import drawn_values
+from tests.recordings.histories import drawn_values
 
 
 def assert_recorded(path, generation, variable):

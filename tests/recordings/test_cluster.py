@@ -49,7 +49,7 @@ def test_two_workers_train_as_if_unwatched_and_the_chief_records(loop, tmp_path)
     np.testing.assert_allclose(run.learning_rate.values, 0.1 * 0.5 ** np.arange(6), rtol=1e-6)
     for name, key in {
         "kernel": ("a/kernel", "weight"),
-        "velocity": ("a/kernel", "velocity"),
+        "velocity": ("a/kernel", "v" if loop == "fit" else "velocity"),
         "moving_mean": ("norm/moving_mean", "weight"),
     }.items():
         drawn = np.asarray(run.figure("heatmap", *key).data[0].z)
@@ -69,8 +69,9 @@ def test_a_sharded_variable_is_refused_by_name_and_its_shards_can_be_watched():
 
     module, optimizer = tf.Module("net"), tf.keras.optimizers.SGD(0.5)
     module.table = ShardedVariable([tf.Variable(np.ones((2, 3), "f4"), name=n) for n in "ab"])
-    with pytest.raises(slotviz.SlotvizError, match="ShardedVariable, which 'table' of 'net' is"):
-        slotviz.watch(module, optimizer)
+    for read in (slotviz.watch, slotviz.snapshot, slotviz.slots):
+        with pytest.raises(slotviz.SlotvizError, match="ShardedVariable, which 'table' of 'net'"):
+            read(module, optimizer)
     shards = list(module.table.variables)
     with slotviz.watch(shards, optimizer) as run:
         optimizer.apply_gradients([(tf.ones((2, 3)), shard) for shard in shards])

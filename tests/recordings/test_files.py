@@ -24,7 +24,7 @@ from slotviz.history.recording_reader import Reader
 from slotviz.history.recording_writer import Writer
 from slotviz.history.series import SeriesKey
 from slotviz.state.findings import Evidence, Finding
-from tests.recordings.helpers import LOSS, add_frame, advance, everything, small_history
+from tests.recordings.histories import LOSS, add_frame, advance, everything, small_history
 
 
 @pytest.fixture

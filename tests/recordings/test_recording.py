@@ -13,7 +13,7 @@ from slotviz.history.recording_writer import Writer
 from tests.browser.lab import wait_until
 from tests.keras3.models import BATCHES, decay, decayed, each_batch, fit, mlp, state_of
 from tests.keras3.test_interface import shell  # noqa: F401
-from tests.recordings.helpers import drawn_values, everything
+from tests.recordings.histories import drawn_values, everything
 
 
 @pytest.fixture

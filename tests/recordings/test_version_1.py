@@ -11,7 +11,7 @@ import pytest
 import slotviz
 from slotviz.history import recording_format as stored
 from slotviz.state import catalog, findings, layout
-from tests.recordings.helpers import drawn_values
+from tests.recordings.histories import drawn_values
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/recording-v1.slotviz"
 FIELDS = {
