@@ -10,6 +10,7 @@ from slotviz.analysis.restore import owner_findings
 from slotviz.checkpoints.live import contents_of, optimizers_in
 from slotviz.checkpoints.opening import open_checkpoint
 from slotviz.errors import SlotvizError
+from slotviz.optimizers.cluster import require_unsharded
 from slotviz.optimizers.session_subject import subject_of
 from slotviz.optimizers.tensors import is_a, is_variable, label
 from slotviz.plots import stills
@@ -129,6 +130,7 @@ def resolve(
         source, session = None, source
     optimizer = optimizers_in(source) if optimizer is None else optimizer
     subject = subject_of(source, optimizer, session, untrained_too=True)
+    require_unsharded(subject)
     if needs_optimizer and source is not None:
         subject.require_optimizer()
     paths = {label(entry.variable): entry.path for entry in subject.model_variables()}
