@@ -211,8 +211,9 @@ def test_a_follower_keeps_what_it_has_while_the_file_is_gone(path):
 
 def test_a_loaded_run_only_reads_and_stops_following_when_detached(path):
     with slotviz.load(path, follow=True) as run:
-        with pytest.raises(slotviz.SlotvizError, match="can only be read"):
-            run.break_when("nonfinite")
+        assert run.frames
+    with pytest.raises(slotviz.SlotvizError, match="can only be read"):
+        run.break_when("nonfinite")
     Writer.create(path, small_history(), "").close()
     assert len(run.series["loss"]) == 600
 
