@@ -103,7 +103,9 @@ function timeline(all: Timeline, { span, variable, whole }: Requests["timeline"]
     counts.set(line.name, (counts.get(line.name) ?? 0) + 1);
     return (counts.get(line.name) ?? 0) < MOST_LINES_PER_NAME;
   });
-  const shown = lines.map((line) => within(line, span)).map((line) => (whole ? line : pooled(line)));
+  const shown = lines
+    .map((line) => within(line, span))
+    .map((line) => (whole ? line : pooled(line)));
   return { ...all, lines: shown, omitted: all.lines.length - lines.length };
 }
 
@@ -111,9 +113,16 @@ function timeline(all: Timeline, { span, variable, whole }: Requests["timeline"]
 function within(line: Line, span: [number, number] | null): Line {
   if (!span) return line;
   const { positions, values } = line;
-  const start = Math.max(0, positions.findLastIndex((each) => each < span[0]));
+  const start = Math.max(
+    0,
+    positions.findLastIndex((each) => each < span[0]),
+  );
   const end = positions.findIndex((each) => each >= span[1]) + 1 || undefined;
-  return { ...line, positions: positions.subarray(start, end), values: values.subarray(start, end) };
+  return {
+    ...line,
+    positions: positions.subarray(start, end),
+    values: values.subarray(start, end),
+  };
 }
 
 /** Both ends, and each bucket's extremes and first non-finite value. A browser stalls on more. */
