@@ -75,7 +75,7 @@ def test_models_that_differ_only_in_their_layers_numbers_are_paired_in_order():
 
 
 def test_runs_are_aligned_by_step_and_segments_are_not_joined():
-    model = mlp(keras.optimizers.SGD(0.5))
+    model = mlp(keras.optimizers.SGD(0.01))
     model.optimizer.iterations.assign(4)
     late = trained(model, name="late")  # Steps 4 to 14.
     together = slotviz.compare(FIXTURE, late)._together
