@@ -5,7 +5,7 @@ VIEW_SOURCES := $(shell find src -type f) slotviz/plots/theme.json scripts/bundl
 OTHER_ENVS := tf215 tf212 jax torch
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo build test test-quick test-all test-install lint format bench screenshot locks tools browser
+.PHONY: demo build test test-quick test-all test-install lint format bench bench-findings screenshot locks tools browser
 
 demo: build
 	$(BIN)/jupyter lab demo.ipynb --ip=127.0.0.1 $$([ "$$(id -u)" = 0 ] && echo --allow-root) $(LAB_FLAGS)
@@ -45,9 +45,14 @@ format: .venv/.synced node_modules/.synced
 	$(BIN)/ruff check --fix
 	npx biome check --write
 
-bench: build
-	$(BIN)/python benchmarks/overhead.py
+bench: build browser
+	$(BIN)/python -m benchmarks.overhead
+	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.view
 	$(BIN)/python benchmarks/checkpoints.py
+
+bench-findings: build
+	$(BIN)/python -m benchmarks.findings
 
 screenshot: build browser
 	$(BIN)/python -m scripts.screenshot

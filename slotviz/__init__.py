@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from slotviz import compat
     from slotviz.callback import Callback
     from slotviz.checking import check
+    from slotviz.comparing import compare
+    from slotviz.recorded import load
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,10 +22,12 @@ __all__ = [
     "SlotvizError",
     "StopTraining",
     "check",
+    "compare",
     "compat",
     "current",
     "describe",
     "diff",
+    "load",
     "slots",
     "snapshot",
     "tap",

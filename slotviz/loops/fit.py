@@ -275,7 +275,7 @@ class FitHooks:
 
 
 def _restores_flags(model: Any) -> bool:
-    return "_compiled_trainable_state" in vars(model)
+    return {"_compiled_trainable_state", "_trainable_weights"} <= vars(model).keys()  # Keras 2.
 
 
 def _compiled_trainable(model: Any) -> list[Any]:

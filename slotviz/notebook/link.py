@@ -17,6 +17,7 @@ from slotviz.plots.still import still
 _WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
 # Seconds between pushes. Jupyter's server drops output beyond 1,000 messages a second.
 _STATE_INTERVAL, _COPY_INTERVAL, _OUTPUT_INTERVAL = 0.22, 1.0, 30.0
+_BRIEF_VARIABLES = 20
 
 
 class Link:
@@ -28,7 +29,7 @@ class Link:
         self._created = time.time()
         self._widget: ViewWidget | None = None
         self._text = ""
-        self._seen_as_widget = False
+        self._seen_as_widget = self._is_brief = False
         self._pushed_status: object = None
         self._published: object = None
         self._next_state = self._next_copy = 0.0
@@ -42,8 +43,11 @@ class Link:
             self._widget.on_msg(lambda _widget, content, _buffers: self._receive(content))
             self._channel.listen(self._widget.model_id, self._receive)
             self._seen_as_widget = True  # Its first view needs something to start from.
+        # A large model's whole copy would hold up the first paint. It follows when the cell ends.
+        self._is_brief = self._channel.works and replies.is_large(self._history)
         output = self._output()
-        self._seen_as_widget = False
+        self._published = None if self._is_brief else self._published
+        self._seen_as_widget = self._is_brief = False
         display(output, raw=True, display_id=self._display_id)
         self._note_view("sent")
 
@@ -71,7 +75,7 @@ class Link:
         return replies.state(self._history)
 
     def _saved_copy(self) -> replies.Reply:
-        return replies.saved_copy(self._history)
+        return replies.saved_copy(self._history, _BRIEF_VARIABLES if self._is_brief else None)
 
     def _still(self) -> bytes:
         return still(self._history)

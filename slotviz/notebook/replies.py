@@ -125,14 +125,17 @@ def _panel(history: History, path: str, panel: data.Panel, cells: int | None) ->
     }
 
 
-def saved_copy(history: History) -> Reply:
-    """The latest frame and the whole run in outline: enough for a view with no kernel."""
+def is_large(history: History) -> bool:
+    return len(history.catalog.stored) > _MANY_TENSORS
+
+
+def saved_copy(history: History, variables: int | None = None) -> Reply:
+    """The latest frame and the whole run in outline: enough for a view with no kernel. It may be
+    cut to the first few `variables`."""
     frame = history.frames.all[-1] if history.frames.all else None
     keys = history.catalog.stored
-    many = len(keys) > _MANY_TENSORS
-    inspections = (
-        [data.inspect_frame(frame, path) for path in history.catalog.by_path] if frame else []
-    )
+    many, paths = is_large(history), list(history.catalog.by_path)[:variables]
+    inspections = [data.inspect_frame(frame, path) for path in paths] if frame else []
     cells = largest_share(
         [frame.tiles[row].low.size for row in frame.catalog.stored_rows] if frame else [],
         SAVED_CELLS,
@@ -146,6 +149,7 @@ def saved_copy(history: History) -> Reply:
         "overviews": [
             data.overview(history, quantity, stat, columns=40)
             for quantity in history.catalog.quantity_names
+            if not (many and quantity.startswith(DERIVED))
             for stat in (("rms",) if many or quantity.startswith(DERIVED) else STATS)
         ],
         "distributions": [

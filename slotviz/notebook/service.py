@@ -14,7 +14,7 @@ from slotviz.plots.origin import Origin, Training
 from slotviz.state.layout import Window
 
 # What a view's periodic refreshes of one plot may take, as a share of the budget.
-_REFRESH_SHARE = 0.5
+_INSPECTOR_SHARE, _OTHER_SHARE = 0.5, 0.15
 TIMELINE_POINTS = 1500
 
 
@@ -37,7 +37,8 @@ class Service:
                 outcome = {
                     "error": f"Could not answer this request ({type(error).__name__}: {error})."
                 }
-            rest = (thread_time() - started) / (self._origin.budget * _REFRESH_SHARE)
+            share = _INSPECTOR_SHARE if request.get("kind") == "inspection" else _OTHER_SHARE
+            rest = (thread_time() - started) / (self._origin.budget * share)
             reply({"type": "reply", "id": request.get("id"), "rest": rest, **outcome})
 
         self._origin.schedule(

@@ -15,14 +15,15 @@ pytestmark = pytest.mark.slow
 
 
 def run_job(script, roles, folder, *arguments, legacy):
-    """TensorFlow's servers listen on every interface, whatever address they are given. So where
-    the system allows it, the job gets a network of its own that has only loopback."""
+    """TensorFlow's servers listen on every interface, whatever address they are given. So the
+    job gets a network of its own that has only loopback."""
     apart = ["unshare", "--net", "--map-root-user"]
-    allowed = shutil.which("unshare") and not subprocess.run([*apart, "true"]).returncode
+    if not shutil.which("unshare") or subprocess.run([*apart, "true"]).returncode:
+        pytest.skip("this system gives no network namespace to keep the workers on loopback")
     here = Path(__file__).parent
     command = [sys.executable, here / "start_cluster.py", folder, roles, here / script, *arguments]
     env = os.environ | {"TF_USE_LEGACY_KERAS": str(int(legacy))}
-    code = subprocess.run([*(apart if allowed else ()), *command], env=env).returncode
+    code = subprocess.run([*apart, *command], env=env).returncode
     logs = [path.read_text() for path in sorted(folder.glob("*.log"))]
     assert code == 0, logs
     return logs
