@@ -17,6 +17,7 @@ from slotviz.history.series import (
     SeriesBuffer,
     SeriesKey,
     Source,
+    index_at,
 )
 from slotviz.state.catalog import Catalog, Key, OptimizerInfo
 from slotviz.state.findings import Finding
@@ -144,7 +145,7 @@ class History:
 
     def points(self, key: SeriesKey, since: int = 0) -> Array:
         points = self._series[key].points if key in self._series else np.empty(0, POINT)
-        return points[points["position"].searchsorted(since) :]
+        return points[index_at(points, since) :]
 
     def losses(self, since: int) -> Array:
         """Of the series that users know as the loss."""

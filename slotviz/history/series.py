@@ -1,6 +1,7 @@
 """One number per update, kept in growing arrays."""
 
 import html
+from bisect import bisect_left
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -81,7 +82,7 @@ class SeriesBuffer:
         """Adds points in time order. They replace any that are not earlier than they are."""
         size = len(self.points)
         if size and self.points["position"][-1] >= positions[0]:
-            size = int(self.points["position"].searchsorted(positions[0]))
+            size = index_at(self.points, positions[0])
         end = size + len(positions)
         if end > len(self._storage):
             grown = np.empty(end + end // 4 + 64, POINT)
@@ -96,6 +97,11 @@ class SeriesBuffer:
     def halve(self) -> None:
         self.points = self._storage = decimate(self.points, len(self.points) // 2).copy()
         self.pooled = True
+
+
+def index_at(points: Array, position: float) -> int:
+    """Of the first point from that position on. NumPy's own search would copy the whole field."""
+    return bisect_left(points["position"], position)
 
 
 def decimate(points: Array, limit: int) -> Array:

@@ -20,6 +20,7 @@ from slotviz.history.series import (
     STEP_SIZE,
     Source,
     decimate,
+    index_at,
 )
 from slotviz.state.catalog import WEIGHT, Key, Quantity
 from slotviz.state.layout import Array
@@ -252,7 +253,7 @@ def timeline(
             continue
         buffer = named[name, path]
         whole = buffer.points
-        start, stop = whole["position"].searchsorted([first, last])
+        start, stop = index_at(whole, first), index_at(whole, last)
         inside = whole[max(0, start - 1) : stop + 1]  # One beyond each end, so that lines reach it.
         shown = decimate(inside, points) if points else inside
         used = np.flatnonzero(np.bincount(inside["source"]))
