@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from slotviz.compat.state import State
 from slotviz.compat.support import unconverted_methods, unsupported
+from slotviz.compat.unwrapping import constraint_of, unwrap_for_own_apply_gradients
 from slotviz.errors import SlotvizError
 from slotviz.loops.patches import unconverted
 from slotviz.optimizers.rebased import is_compat_class
@@ -26,6 +27,10 @@ _OPTIONS = (*_CLIPPING, "decay", "lr")
 @unconverted_methods
 class Update(State):
     _HAS_AGGREGATE_GRAD = True
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        unwrap_for_own_apply_gradients(cls)
 
     def __init__(
         self,
@@ -94,7 +99,7 @@ class Update(State):
             return self.iterations
         pairs = _with_gradients(given)
         # Keras 3 keeps a constraint on its wrapper, which the hooks never see.
-        constraints = {self._var_key(v): v.constraint for _, v in given if v.constraint}
+        constraints = {self._var_key(v): constraint_of(v) for _, v in given}
         with tf.name_scope(re.sub(r"[^\w.-]", "_", name or self._name).lstrip("_-") or "update"):
             # For those without a gradient too: loading a model builds for all its variables.
             self._create_all_weights([raw(variable) for _, variable in given])
@@ -196,8 +201,10 @@ class Update(State):
                         **state_for(self._sparse_apply_args),
                     )
                     return
-                except NotImplementedError:  # How a class says that it has no sparse rule.
-                    pass
+                except NotImplementedError as error:  # How a class says it has no sparse rule.
+                    # TensorFlow raises it too, from the middle of a rule that has begun to write.
+                    if "symbolic" in str(error):
+                        raise
             rows = tf.shape(variable)[0]
             gradient = tf.math.unsorted_segment_sum(gradient.values, gradient.indices, rows)
         self._resource_apply_dense(gradient, variable, **state_for(self._dense_apply_args))
@@ -209,7 +216,8 @@ class Update(State):
         arguments = inspect.getfullargspec(method)
         has_indices = len(set(arguments.args) - {"apply_state"}) > 3 or bool(arguments.varargs)
         # A body that names nothing, such as `pass`, would leave embeddings untrained.
-        return has_indices and bool(method.__code__.co_names or method.__code__.co_freevars)
+        names = {*method.__code__.co_names, *method.__code__.co_freevars} - {"NotImplemented"}
+        return has_indices and bool(names)
 
     @property
     def _dense_apply_args(self) -> list[str]:
