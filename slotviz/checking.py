@@ -15,6 +15,7 @@ from slotviz.checks.api import check_api
 from slotviz.checks.candidate import Candidate
 from slotviz.checks.items import Item
 from slotviz.checks.report import Report
+from slotviz.checks.trial import functions_run_eagerly
 from slotviz.errors import SlotvizError
 from slotviz.optimizers.probe import is_probing, isolated
 
@@ -83,7 +84,8 @@ def _require_tensorflow() -> None:
 
 def _quietly(work: Callable[..., T], *arguments: Any) -> T:
     """Outside the caller's graph, tape and strategy, leaving no trace in logs or random streams."""
-    with _unlogged(), _seeds_kept(), warnings.catch_warnings():
+    # Someone debugging may have turned tracing off, which would hide every fault of tracing.
+    with _unlogged(), _seeds_kept(), functions_run_eagerly(False), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return isolated(lambda: work(*arguments))
 

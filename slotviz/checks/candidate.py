@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import re
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -109,7 +110,22 @@ def _from_class(kind: type) -> Callable[[], Any]:
             f"{kind.__name__} needs {listing(missing)}, for which slotviz has no value. Pass an "
             f"instance, or a function that makes one: lambda: {kind.__name__}(...)."
         )
-    return lambda: kind(**{name: known[name] for name in required})
+    arguments = {name: known[name] for name in required}
+    own = inspect.signature(kind.__init__).parameters  # type: ignore[misc]
+    passes_rate_on = own.keys().isdisjoint(("learning_rate", "lr")) and any(
+        each.kind is each.VAR_KEYWORD for each in own.values()
+    )
+
+    def make() -> Any:
+        try:
+            return kind(**arguments)
+        except TypeError as error:
+            # Only a call shows whether it gives the base a rate, or leaves that to `**kwargs`.
+            if not (passes_rate_on and re.search("missing .*'learning_rate'", str(error))):
+                raise
+        return kind(**arguments, learning_rate=_USUAL_RATE)
+
+    return make
 
 
 def _from_instance(original: Any) -> Callable[[], Any]:

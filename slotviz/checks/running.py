@@ -1,21 +1,26 @@
 """Whether an optimizer builds, what it makes, and whether it trains."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from slotviz.checks.effects import PythonEffects
 from slotviz.checks.gaps import WEIGHTS, first_gap
 from slotviz.checks.items import Item
 from slotviz.checks.source import failure
 from slotviz.checks.trial import PATHS, START, WIDTH, State, Trial, can_compile, gradients
+from slotviz.optimizers.tensors import is_a
+from slotviz.optimizers.tree import tree_of
 from slotviz.state.catalog import VALUE, WEIGHT
 from slotviz.state.findings import Finding
 
 Make = Callable[[], Any]
 NOT_REPEATABLE = "Two identical runs give different results, so there is nothing to compare with."
+_TINY_RATE = 1e-6  # Below it, float32 may round a whole step away.
 
 
 class Baseline:
@@ -91,6 +96,13 @@ def check_descent(baseline: Baseline) -> Item:
     digits = next((n for n in range(3, 9) if f"{losses[0]:.{n}g}" != f"{losses[-1]:.{n}g}"), 3)
     change = f"from {losses[0]:.{digits}g} to {losses[-1]:.{digits}g} in {trial.length} steps"
     still = [p for p, key, w in zip(PATHS, WEIGHTS, START, strict=True) if _is_at(trial, key, w)]
+    if len(still) == len(PATHS) and _is_held_back(trial):
+        message = (
+            f"Its schedule keeps the rate below {_TINY_RATE:g} for these {trial.length} steps. No "
+            "weight moves, so the other checks prove little."
+        )
+        advice = "Check it with a constant rate too."
+        return item.add("not-training", "warning", message, advice, variables=still)
     if len(still) == len(PATHS):
         message = f"No weight moves in {trial.length} steps."
         advice = "Check that the update assigns to the variable, and that the rate is not 0."
@@ -108,6 +120,21 @@ def check_descent(baseline: Baseline) -> Item:
             "not-training", "info", f"It leaves {' and '.join(still)} as they were.", "", 0, still
         )
     return item.passed(f"A quadratic loss goes {change}.")
+
+
+def _is_held_back(trial: Trial) -> bool:
+    """Whether a schedule, such as a long warm-up, leaves it no rate to speak of so early."""
+    rates = (node.adapter.rate_setting for node in tree_of(trial.optimizer).walk())
+    steps = [tf.constant(step, tf.float32) for step in range(trial.length)]
+    for schedule in filter(_is_schedule, rates):
+        with contextlib.suppress(Exception):  # It may need its steps in another type.
+            if all(abs(float(schedule(step))) < _TINY_RATE for step in steps):
+                return True
+    return False
+
+
+def _is_schedule(rate: Any) -> bool:
+    return is_a(rate, "LearningRateSchedule")
 
 
 def _is_at(trial: Trial, key: Any, start: Any) -> bool:

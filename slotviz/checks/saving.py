@@ -1,5 +1,6 @@
 """Whether an optimizer's settings and state survive being saved."""
 
+import contextlib
 import inspect
 import tempfile
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from slotviz.checks.items import Item
 from slotviz.checks.running import NOT_REPEATABLE, Baseline
 from slotviz.checks.source import failure
 from slotviz.checks.trial import State, Trial
-from slotviz.optimizers.rebased import keras_of
+from slotviz.optimizers.rebased import authored_classes, keras_of
 from slotviz.optimizers.tensors import is_a
 from slotviz.optimizers.tree import tree_of
 from slotviz.state.catalog import VALUE
@@ -54,6 +55,11 @@ def check_config(candidate: Candidate) -> Item:
             f"Given other values, from_config(get_config()) loses {'; '.join(at_risk.values())}."
         )
         item.add("config", "error" if candidate.is_class else "warning", message, _RETURN_IT)
+    if dropped := [text for key, text in _lost_guesses(optimizer).items() if key not in lost]:
+        message = (
+            f"get_config leaves out arguments. Given other values, it loses {'; '.join(dropped)}."
+        )
+        item.add("config", "warning", message, _RETURN_IT)
     also = f", also with other values for {', '.join(tried)}" if tried else ""
     return item if item.findings else item.passed(f"Its settings survive{also}.")
 
@@ -66,11 +72,30 @@ def _about_functions(optimizer: Any) -> str:
 
 def _lost(optimizer: Any) -> dict[settings.Key, str]:
     before, after = settings.settings_of(optimizer), settings.settings_of(rebuilt(optimizer))
+    lost = [key for key in settings.changed(before, after) if key in before]
+    if lost:  # What no two instances share, such as an id or a start time, is not a setting.
+        unique = settings.changed(after, settings.settings_of(rebuilt(optimizer)))
+        arguments = parameters_of(type(optimizer))
+        lost = [key for key in lost if key not in unique or str(key) in arguments]
     return {
         key: f"{key}: {settings.shown(before[key])} comes back as {settings.shown(after[key])}"
-        for key in settings.changed(before, after)
-        if key in before
+        for key in lost
     }
+
+
+def _lost_guesses(optimizer: Any) -> dict[settings.Key, str]:
+    """For its own arguments that default to None or a string and are not in its config. The value
+    tried may make no sense, so a failure proves nothing."""
+    lost: dict[settings.Key, str] = {}
+    constructors = (vars(base).get("__init__") for base in authored_classes(type(optimizer)))
+    own = {name for each in constructors if each for name in inspect.signature(each).parameters}
+    absent = own - optimizer.get_config().keys()
+    for name, parameter in parameters_of(type(optimizer)).items():
+        if name in absent and isinstance(parameter.default, (str, type(None))):
+            value = 0.25 if parameter.default is None else f"not {parameter.default}"
+            with contextlib.suppress(Exception):
+                lost |= _lost(rebuilt(optimizer, **{name: value}))
+    return lost
 
 
 def _other_values(optimizer: Any) -> Iterator[tuple[str, Any]]:
@@ -84,6 +109,8 @@ def _other_values(optimizer: Any) -> Iterator[tuple[str, Any]]:
             yield name, default + 1
         elif isinstance(default, float):
             yield name, default * 0.75 or 0.25
+        elif isinstance(default, (tuple, list)) and {*map(type, default)} == {float}:
+            yield name, type(default)(each * 0.75 or 0.25 for each in default)
         elif default is parameter.empty and name in ("learning_rate", "lr"):
             yield name, 0.0075
     yield "clipvalue", 0.75

@@ -16,7 +16,7 @@ from slotviz.optimizers.tree import is_optimizer, tree_of
 
 # The frameworks' own bookkeeping, and names, which change no result.
 _LEFT_OUT = re.compile(
-    r"_(self_|track|distribut|deferred|is_|has_weights|hypers_created).*"
+    r"_(self_|track|distribut|deferred|is_wrapped_by|is_exported|has_weights|hypers_created).*"
     r"|_?(name|built|iterations|lock|hyper|slots|slot_names|variables|weights)"
 )
 _OPAQUE = object()

@@ -1,6 +1,7 @@
 """Reading an optimizer's source: what its methods use, and on which lines."""
 
 import ast
+import dis
 import inspect
 import linecache
 import re
@@ -9,7 +10,7 @@ import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from types import FunctionType
+from types import CodeType, FunctionType
 
 import slotviz.errors
 from slotviz.optimizers.rebased import authored_classes
@@ -83,9 +84,8 @@ class Method:
         try:
             lines, first = inspect.getsourcelines(code)
             tree = ast.parse(textwrap.dedent("".join(lines)))
-        except (OSError, SyntaxError):  # Typed at a prompt. Only the names are left, not their use.
-            private = (name for name in code.co_names if "_" in name and "assign" not in name)
-            yield from (Use(name, self.name, self.line) for name in private)
+        except (OSError, SyntaxError):  # Typed at a prompt.
+            yield from self._uses_in_bytecode(code)
             return
         calls = {node.func: node for node in ast.walk(tree) if isinstance(node, ast.Call)}
         for node in ast.walk(tree):
@@ -96,6 +96,23 @@ class Method:
                     line = Line(code.co_filename, first + node.lineno - 1)
                     assigned = isinstance(node.ctx, ast.Store)
                     yield Use(node.attr, self.name, line, assigned, on_super, calls.get(node))
+
+    def _uses_in_bytecode(self, code: CodeType) -> Iterator[Use]:
+        """It shows which attributes of `self` are used, but not the arguments of calls."""
+        own_name = self.function.__code__.co_varnames[:1]
+        starts, number, on_self = dict(dis.findlinestarts(code)), code.co_firstlineno, False
+        for op in dis.get_instructions(code):
+            number = starts.get(op.offset) or number
+            if on_self and op.opname in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"):
+                line = Line(code.co_filename, number)
+                yield Use(op.argval, self.name, line, op.opname == "STORE_ATTR")
+            if isinstance(op.argval, CodeType):
+                yield from self._uses_in_bytecode(op.argval)
+            elif op.opname != "EXTENDED_ARG":
+                # From Python 3.13, one instruction may load two names.
+                names = op.argval if isinstance(op.argval, tuple) else (op.argval,)
+                is_load = "LOAD_FAST" in op.opname or op.opname == "LOAD_DEREF"
+                on_self = is_load and names[-1:] == own_name
 
 
 def methods_of(kind: type) -> list[Method]:
@@ -125,7 +142,7 @@ def failure(error: BaseException) -> str:
     lines = [line.strip() for line in text.splitlines() if line.strip()] or [""]
     # TensorFlow puts a traceback first in some messages, and after the reason in others.
     said = lines[-1] if lines[0].startswith("in user code") else lines[0]
-    said = said.removeprefix(f"{type(error).__name__}: ")
+    said = said.removeprefix(f"{type(error).__name__}:").strip() or "no reason given"
     said = textwrap.shorten(re.split(r"(?<=.{30})\. (?=[A-Z])", said)[0], 240, placeholder=" …")
     frames = [f for f in traceback.extract_tb(error.__traceback__) if is_authored(f.filename)]
     where = f" at {Line(frames[-1].filename, frames[-1].lineno or 0).quoted()}" if frames else ""

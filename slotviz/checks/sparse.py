@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from slotviz.checks import generations
 from slotviz.checks.gaps import WEIGHTS, first_gap
 from slotviz.checks.items import Item
 from slotviz.checks.running import NOT_REPEATABLE, Baseline, nonfinite_paths
@@ -17,11 +18,17 @@ _KIND = "sparse"
 # The same rows at each step, so that a lazy rule, which skips absent rows, is right too.
 _ROWS, _ABSENT = [3, 0, 4], [1, 2]
 _MAKE_DENSE = "tf.convert_to_tensor(gradient) at the top of the update makes it dense."
+_USE_DENSE = (
+    "In _resource_apply_sparse(self, grad, var, indices), pass "
+    "tf.math.unsorted_segment_sum(grad, indices, var.shape[0]) to _resource_apply_dense."
+)
 
 
 def check_sparse(baseline: Baseline) -> Item:
     item = Item("Sparse gradients")
     batches = baseline.batches[: len(baseline.batches) // 4]
+    generation = generations.generation_of(type(baseline.trial.optimizer))
+    mend = _USE_DENSE if generation in (generations.V1, generations.V2) else _MAKE_DENSE
 
     def run(form: Callable[[Array], Any]) -> list[State]:
         return Trial(baseline.make()).run([form(first), *rest] for first, *rest in batches)
@@ -30,7 +37,7 @@ def check_sparse(baseline: Baseline) -> Item:
         dense, sparse, repeated = map(run, (_dense, _listed, _repeated))
     except Exception as error:
         message = f"It fails on an embedding's gradient, a tf.IndexedSlices: {failure(error)}"
-        return item.add(_KIND, "error", message, _MAKE_DENSE)
+        return item.add(_KIND, "error", message, mend)
     if spoilt := nonfinite_paths(dense[-1]):
         message = "A gradient with rows of zeros makes the weights NaN or infinite."
         advice = "Unused embedding rows and dead units have one. Add an epsilon where it divides."
@@ -45,7 +52,7 @@ def check_sparse(baseline: Baseline) -> Item:
             state[key][_ABSENT] = START[0][_ABSENT]
     if gap := first_gap(sparse, dense):
         message = f"A sparse gradient and the same one made dense give different weights: {gap}."
-        return item.add(_KIND, "error", message, _MAKE_DENSE, gap.step, [gap.path])
+        return item.add(_KIND, "error", message, mend, gap.step, [gap.path])
     if gap := first_gap(repeated, sparse):
         message = f"An id that occurs twice in a batch is not treated as its sum: {gap}."
         advice = "Some of Keras' own optimizers do the same. To avoid it, sum the rows first."

@@ -6,9 +6,11 @@ from slotviz.checks.gaps import Gap, first_gap
 from slotviz.checks.items import Item
 from slotviz.checks.running import Baseline
 from slotviz.checks.source import failure
-from slotviz.checks.trial import Trial
+from slotviz.checks.trial import Trial, functions_run_eagerly
 from slotviz.optimizers.dataflow import flatten_function
+from slotviz.optimizers.rebased import authored_classes
 from slotviz.optimizers.tensors import is_a
+from slotviz.optimizers.tree import tree_of
 from slotviz.state.findings import Severity
 
 _KIND = "trace-time"
@@ -33,7 +35,10 @@ class _Outcome(NamedTuple):
 
 def check_tracing(baseline: Baseline) -> Item:
     item, steps = Item("Eager, graph and XLA agree"), len(baseline.batches)
-    state, prints = baseline.effects.state(), baseline.effects.prints
+    baseline = _wholly_eager(baseline)
+    graph = _compiled_run(baseline)
+    # A flag that only the first update changes is often harmless, so it is named only with a gap.
+    state, prints = baseline.effects.state(with_flags=bool(graph.gap)), baseline.effects.prints
     changes = f"The update changes {', '.join(state)} in Python. " if state else ""
 
     def add(severity: Severity, outcome: _Outcome, where: str, why: str, advice: str) -> None:
@@ -41,7 +46,6 @@ def check_tracing(baseline: Baseline) -> Item:
         message = f"{where} {outcome.problem} {why}".strip()
         item.add(_KIND, severity, message, advice, step, paths)
 
-    graph = _compiled_run(baseline)
     can_build = is_a(baseline.trial.optimizer, "BaseOptimizer")
     if graph.problem and can_build and not _compiled_run(baseline, prebuilt=True).problem:
         why = "Built beforehand it agrees, so the cause is in build, which fit runs while tracing."
@@ -50,6 +54,9 @@ def check_tracing(baseline: Baseline) -> Item:
             "call optimizer.build(model.trainable_variables) before training."
         )
         add("error", graph, "In a graph", why, advice)
+    elif "zero or more (nested) Tensors" in graph.failure:
+        why = "In a graph this base needs the update's op, and the hook returns None."
+        add("error", graph, "In a graph", why, "Return the result of the last assignment.")
     elif graph.problem:
         is_unseen = graph.gap and not (state or baseline.is_repeatable)
         unseen = "It reads a global or a Python random stream. " if is_unseen else ""
@@ -69,6 +76,18 @@ def check_tracing(baseline: Baseline) -> Item:
         message = f"{line.quoted()} prints during eager steps. {_ONLY_TRACED}"
         item.add(_KIND, "warning", message, "Record the value with slotviz.tap, or use tf.print.")
     return item
+
+
+def _wholly_eager(baseline: Baseline) -> Baseline:
+    """A hook under `@tf.function` is traced in a plain loop too, which hides what tracing does."""
+    kinds = (type(node.adapter.optimizer) for node in tree_of(baseline.trial.optimizer).walk())
+    bases = (base for kind in kinds for base in authored_classes(kind))
+    members = (member for base in bases for member in vars(base).values())
+    if not any(hasattr(member, "python_function") for member in members):
+        return baseline
+    with functions_run_eagerly(True):
+        eager = Baseline(baseline.make)
+    return baseline if eager.failure else eager
 
 
 def _compiled_run(baseline: Baseline, xla: bool = False, prebuilt: bool = False) -> _Outcome:

@@ -1,6 +1,7 @@
 """A tiny problem on which to try an optimizer: two layers of the same shapes and inner names."""
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,16 @@ def gradients(steps: int, scale: float = 1) -> list[list[Array]]:
         ]
         for size in sizes
     ]
+
+
+@contextlib.contextmanager
+def functions_run_eagerly(eagerly: bool) -> Iterator[None]:
+    before = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(eagerly)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(before)
 
 
 def can_compile(optimizer: Any) -> bool:
