@@ -35,7 +35,7 @@ class _Outcome(NamedTuple):
 
 def check_tracing(baseline: Baseline) -> Item:
     item, steps = Item("Eager, graph and XLA agree"), len(baseline.batches)
-    baseline = _wholly_eager(baseline)
+    as_written, baseline = baseline, _wholly_eager(baseline)
     graph = _compiled_run(baseline)
     # A flag that only the first update changes is often harmless, so it is named only with a gap.
     state, prints = baseline.effects.state(with_flags=bool(graph.gap)), baseline.effects.prints
@@ -57,6 +57,9 @@ def check_tracing(baseline: Baseline) -> Item:
     elif "zero or more (nested) Tensors" in graph.failure:
         why = "In a graph this base needs the update's op, and the hook returns None."
         add("error", graph, "In a graph", why, "Return the result of the last assignment.")
+    elif graph.gap and baseline is not as_written and not state:
+        why = "Under @tf.function, variables of one shape may share a trace, and so its slots."
+        add("error", graph, "In a graph", why, "Remove @tf.function from its methods.")
     elif graph.problem:
         is_unseen = graph.gap and not (state or baseline.is_repeatable)
         unseen = "It reads a global or a Python random stream. " if is_unseen else ""

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from slotviz.compat.state import State
 from slotviz.compat.support import unconverted_methods, unsupported
+from slotviz.compat.traced_hooks import trace_hooks_for_each_variable
 from slotviz.compat.unwrapping import constraint_of, unwrap_for_own_apply_gradients
 from slotviz.errors import SlotvizError
 from slotviz.loops.patches import unconverted
@@ -31,6 +32,7 @@ class Update(State):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         unwrap_for_own_apply_gradients(cls)
+        trace_hooks_for_each_variable(cls)
 
     def __init__(
         self,

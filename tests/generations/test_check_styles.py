@@ -192,3 +192,30 @@ def test_without_source_only_attributes_of_self_are_stale():
     text = " ".join(finding.message for finding in slotviz.check(names["Typed"]).findings)
     assert "line 3: this base has no _get_hyper" in text
     assert "get_weights" not in text
+
+
+def traced_momentum(base):
+    class Traced(descent(base)):
+        def _create_slots(self, var_list):
+            for var in var_list:
+                self.add_slot(var, "m")
+
+        @tf.function
+        def _resource_apply_dense(self, grad, var):
+            if self.iterations > 100:  # AutoGraph must still convert it.
+                grad = grad / 2
+            return var.assign_sub(0.1 * self.get_slot(var, "m").assign_add(grad))
+
+    return Traced
+
+
+def test_variables_of_one_shape_keep_their_own_slots_in_a_traced_hook():
+    kind, variables = traced_momentum(Compat), [tf.Variable(0.0), tf.Variable(0.0)]
+    for optimizer in (kind(), kind()):
+        optimizer.apply_gradients(zip([1.0, 2.0], variables))
+        assert [float(optimizer.get_slot(each, "m")) for each in variables] == [1, 2]
+
+
+def test_slots_shared_through_a_traced_hook_are_found():
+    report = slotviz.check(traced_momentum(LEGACY.base))
+    assert "share a trace" in about(report, "trace-time").message
