@@ -11,6 +11,7 @@ import pytest
 import tensorflow as tf
 
 import slotviz
+from slotviz.checks.trial import functions_run_eagerly
 from tests.generations.generations import HAS_KERAS3, KERAS3, LEGACY, X, Y, linear_model, rate_at
 from tests.generations.old_style import (
     HOSTS,
@@ -166,7 +167,9 @@ def test_a_wrapper_with_a_rate_of_its_inner_optimizer(host, tmp_path):
     for side, kind in both(host, lookahead):
         models.append(compiled(side, kind(), embedding_model))
         halve = side.keras.callbacks.LearningRateScheduler(lambda _, rate: rate / 2)
-        fit(models[-1], IDS, callbacks=[halve])
+        # Traced on the legacy base, the table and the kernel, of one shape, would share slots.
+        with functions_run_eagerly(side is LEGACY):
+            fit(models[-1], IDS, callbacks=[halve])
     assert float(models[0].optimizer.inner.lr) == pytest.approx(0.01 / 4)
     assert_equal_arrays(*(model.get_weights() for model in models))
     assert set(slotviz.slots(models[0])["dense/bias"]) == {"first", "second", "slow"}
