@@ -53,7 +53,7 @@ def __getattr__(name: str) -> Any:
         if error.name not in ("keras", "tensorflow"):
             raise
         raise SlotvizError(
-            f"slotviz.{name} needs TensorFlow or Keras ({error}): pip install tensorflow"
+            f"slotviz.{name} needs {error.name}, which is not installed: pip install tensorflow"
         ) from None
     return module if name == _MODULE_OF[name] else getattr(module, name)
 
