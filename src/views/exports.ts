@@ -8,7 +8,7 @@ import Plotly from "../plotly";
 import { palette } from "../scales";
 import type { Scope } from "../scope";
 import type { Model } from "../state";
-import { button, el, onKeys, setText } from "./dom";
+import { button, dropdown, el, setText } from "./dom";
 
 export interface Exportable {
   /** What the plot shows, and at which step. */
@@ -95,30 +95,8 @@ export function exportMenu(scope: Scope, model: Model, selected: () => Exportabl
   );
   const whole = wholeView(scope, model, () => close());
   const hint = el("p", "sv-muted", {}, "Click another plot to choose it.");
-  const menu = el(
-    "div",
-    "sv-menu",
-    { hidden: "" },
-    what,
-    el("div", "sv-row", {}, ...formats),
-    hint,
-    whole,
-  );
-  const open = (yes: boolean) => {
-    menu.hidden = !yes;
-    opener.setAttribute("aria-expanded", String(yes));
-  };
-  const close = () => {
-    open(false);
-    opener.focus();
-  };
-  const opener = button("Export", () => open(Boolean(menu.hidden)), { "aria-expanded": "false" });
-  opener.classList.add("sv-dropdown");
-  const element = el("div", "sv-export", {}, opener, menu);
-  onKeys(element, { Escape: close });
-  for (const type of ["pointerdown", "focusin"]) {
-    scope.listen(window, type, ({ target }) => element.contains(target as Node) || open(false));
-  }
+  const row = el("div", "sv-row", {}, ...formats);
+  const { element, close } = dropdown(scope, "Export", what, row, hint, whole);
   scope.effect(() => {
     setText(what, selected()?.title ?? "There is no plot yet.");
     for (const each of formats) each.disabled = !selected();
