@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-ARMS = ("plain", "control", "slotviz", "TensorBoard", "tf.summary")
+ARMS = ("plain", "control", "no view", "with a view", "TensorBoard", "tf.summary")
 BLOCKS = 20
 
 
@@ -116,8 +116,8 @@ def train(name: str, arm: str, folder: str, baton: Connection) -> None:
                     pacer.rest()  # The others' turns are not its training time.
                 self.started = time.perf_counter()
 
-    callbacks, run = [Turns()], slotviz.watch(model) if arm == "slotviz" else None
-    if run:
+    callbacks, run = [Turns()], slotviz.watch(model) if "view" in arm else None
+    if arm == "with a view":
         Client(run, callbacks[0].clock)
     elif arm == "TensorBoard":
         callbacks.insert(0, keras.callbacks.TensorBoard(folder, 1, write_graph=False))
@@ -157,10 +157,10 @@ def measure(name: str, arms: list[str], length: int, folder: str) -> str:
     for worker in workers:
         worker.kill()
     plain, *others = reports[:, warm_up:, 0]
-    _, spent, trained = reports[2, -1] - reports[2, warm_up - 1]
+    _, spent, trained = reports[3, -1] - reports[3, warm_up - 1]
     cells = [name, f"{weights[0]:,}", f"{1000 * plain.mean() / case.steps_per_turn:.1f} ms"]
     ratios = [ratio(each, plain) for each in others]
-    ratios.insert(2, f"{100 * spent / trained:.1f} %")
+    ratios.insert(3, f"{100 * spent / trained:.1f} %")
     return f"| {' | '.join(cells + ratios)} |"
 
 
@@ -170,8 +170,8 @@ def main() -> None:
     parser.add_argument("--length", type=int, default=1, help="multiplies the number of turns")
     parser.add_argument("--no-peers", action="store_true")
     options = parser.parse_args()
-    arms = list(ARMS[:3] if options.no_peers else ARMS)
-    heads = ["Model", "Weights", "Step", *arms[1:3], "Cost shown", *arms[3:]]
+    arms = list(ARMS[:4] if options.no_peers else ARMS)
+    heads = ["Model", "Weights", "Step", *arms[1:4], "Cost shown", *arms[4:]]
     print(f"| {' | '.join(heads)} |\n|{'---|' * len(heads)}")
     with tempfile.TemporaryDirectory() as folder:
         for name in options.models:

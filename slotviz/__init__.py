@@ -3,18 +3,18 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from slotviz.describing import describe
-from slotviz.diffs import diff
 from slotviz.errors import SlotvizError, StopTraining
-from slotviz.snapshots import slots, snapshot
-from slotviz.watching import current, tap, watch
 
 if TYPE_CHECKING:
     from slotviz import compat
     from slotviz.callback import Callback
     from slotviz.checking import check
     from slotviz.comparing import compare
+    from slotviz.describing import describe
+    from slotviz.diffs import diff
     from slotviz.recorded import load
+    from slotviz.snapshots import slots, snapshot
+    from slotviz.watching import current, tap, watch
 
 __version__ = "0.1.0"
 __all__ = [
@@ -40,7 +40,14 @@ _MODULE_OF = {
     "check": "checking",
     "compare": "comparing",
     "compat": "compat",
+    "current": "watching",
+    "describe": "describing",
+    "diff": "diffs",
     "load": "recorded",
+    "slots": "snapshots",
+    "snapshot": "snapshots",
+    "tap": "watching",
+    "watch": "watching",
 }
 
 
@@ -55,7 +62,12 @@ def __getattr__(name: str) -> Any:
         raise SlotvizError(
             f"slotviz.{name} needs {error.name}, which is not installed: pip install tensorflow"
         ) from None
-    return module if name == _MODULE_OF[name] else getattr(module, name)
+    globals()[name] = module if name == _MODULE_OF[name] else getattr(module, name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
 
 
 def load_ipython_extension(shell: Any) -> None:

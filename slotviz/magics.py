@@ -1,16 +1,16 @@
 """The `%slotviz` line magic."""
 
 import argparse
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from IPython.core.error import UsageError
 from IPython.utils.process import arg_split
 
 from slotviz.errors import SlotvizError
-from slotviz.optimizers.tensors import is_a
-from slotviz.run import Run
 from slotviz.state.text import listing
-from slotviz.watching import watch
+
+if TYPE_CHECKING:
+    from slotviz.run import Run
 
 
 class MagicError(SlotvizError, UsageError):
@@ -66,7 +66,7 @@ def _parser() -> _Parser:
 
 
 def register(shell: Any) -> None:
-    def slotviz(line: str) -> Run | None:
+    def slotviz(line: str) -> "Run | None":
         options = vars(_parser().parse_args(_split(line)))
         if options.pop("help", False):
             print(_parser().format_help())
@@ -76,6 +76,8 @@ def register(shell: Any) -> None:
                 options[role] = _evaluate(shell, options[role])
         if "model" not in options:
             options["model"] = _only_model(shell.user_ns)
+        from slotviz.watching import watch  # So that loading the extension is quick.
+
         try:
             run = watch(**options)
         except SlotvizError as error:
@@ -109,6 +111,8 @@ def _evaluate(shell: Any, expression: str) -> Any:
 
 def _only_model(namespace: dict[str, Any]) -> Any:
     # Names such as `_` and `_3` are IPython's, and may hold models that have been replaced.
+    from slotviz.optimizers.tensors import is_a
+
     named = [(n, v) for n, v in namespace.items() if not n.startswith("_") and is_a(v, "Model")]
     models = {id(model): (name, model) for name, model in reversed(named)}
     compiled = dict(

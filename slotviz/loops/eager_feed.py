@@ -58,7 +58,7 @@ class EagerFeed:
             self.hooks.add(collector)
         if self.backend == "tensorflow":
             for kind in function_classes():
-                self._patches.around(kind, "__call__", self._calling)
+                self._patches.around(kind, "__call__", self._calling, self._is_bracketed)
 
     @property
     def site(self) -> call_site.Site:
@@ -131,9 +131,13 @@ class EagerFeed:
                     key, latest[[batch - kept]], np.array([value]), source
                 )
 
+    def _is_bracketed(self, function: Any) -> bool:
+        """Keras' own step already lies between a batch's callbacks."""
+        return self.journal.in_keras_batch and self._keras_step() is function
+
     def _calling(self, call: Call) -> Steps:
-        if self.journal.in_keras_batch and self._keras_step() is call.target:
-            return  # The batch's callbacks already bracket it.
+        if self._is_bracketed(call.target):
+            return
         collector = self._collector
         if collector.fit_thread not in (None, threading.get_ident()):
             return  # Another model's training, beside this one's.

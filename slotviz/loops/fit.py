@@ -136,7 +136,8 @@ class FitHooks:
             self._collector.subject.model.stop_training = True
 
     def begin_batch(self) -> None:
-        self.end_batch()
+        if self._in_batch:
+            self.end_batch()
         self._in_batch = True
         self._collector.enter()
         if feed := self._feed:
@@ -301,7 +302,7 @@ def _mean(values: Any) -> Any:
 
 def _is_finite(loss: Any) -> bool:
     """A loss on an accelerator is not waited for. The next drain finds it."""
-    if isinstance(loss, (float, np.floating)):
+    if type(loss) is float or isinstance(loss, np.floating):
         return math.isfinite(loss)
     at_hand = "CPU" in str(getattr(loss, "backing_device", "")) and hasattr(loss, "_numpy")
     return not at_hand or bool(np.isfinite(loss._numpy()).all())

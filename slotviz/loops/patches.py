@@ -72,6 +72,7 @@ Listener = Callable[[Call], Steps]
 class Hook:
     listener: Listener
     on_error: Callable[[Exception], None]
+    ignores: Callable[[Any], bool] | None = None  # Spares a call at every step its bookkeeping.
 
 
 class _Patch:
@@ -79,11 +80,13 @@ class _Patch:
         self.holder, self.name = holder, name
         self.hooks: dict[int | None, tuple[Hook, ...]] = {}
         self.original = vars(holder)[name]
-        begin = self._begin
+        begin, is_ignored, original = self._begin, self._is_ignored, self.original
 
         # AutoGraph converts this wrapper exactly when it would have converted the method, since
         # both carry the same module name. So the user's `if tensor:` keeps working.
         def wrapper(target: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if is_ignored(target):
+                return original(target, *args, **kwargs)
             with begin(target, args, kwargs) as call:
                 call.succeed(call.method(*call.args, **call.kwargs))
             return call.result
@@ -94,6 +97,15 @@ class _Patch:
             setattr(holder, name, wrapper)
         else:
             self.wrapper = vars(holder)[name] = wrapper.__get__(holder)
+
+    @unconverted
+    def _is_ignored(self, target: Any) -> bool:
+        if target is self.holder or id(target) in self.hooks:
+            return False
+        for hook in self.hooks.get(None, ()):
+            if not (hook.ignores and hook.ignores(target)):
+                return False
+        return type(self.original) is FunctionType
 
     @unconverted
     def _begin(self, target: Any, args: Any, kwargs: dict[str, Any]) -> Call:
@@ -136,7 +148,13 @@ class Patches:
         self._on_error = on_error
         self._added: list[tuple[_Patch, int | None, Hook]] = []
 
-    def around(self, target: Any, name: str, listener: Listener) -> bool:
+    def around(
+        self,
+        target: Any,
+        name: str,
+        listener: Listener,
+        ignores: Callable[[Any], bool] | None = None,
+    ) -> bool:
         """Hooks one object's method or, given a class, every instance's. False if it cannot."""
         everyone = isinstance(target, type)
         places = target.__mro__ if everyone else (target, *type(target).__mro__)
@@ -150,7 +168,7 @@ class Patches:
             if not isinstance(getattr(method, "__func__", method), FunctionType):
                 return False
             patch = _patches[id(holder), name] = _Patch(holder, name)
-        key, hook = None if everyone else id(target), Hook(listener, self._on_error)
+        key, hook = None if everyone else id(target), Hook(listener, self._on_error, ignores)
         patch.hooks[key] = (*patch.hooks.get(key, ()), hook)
         self._added.append((patch, key, hook))
         return True

@@ -100,7 +100,9 @@ def pool(
     size = (height // block[0], width // block[1])
     shape = (-(-size[0] // inner[0]), -(-size[1] // inner[1]))
     low, high, flags = np.full(shape, np.nan, dtype), np.full(shape, np.nan, dtype), None
-    for top, bottom, left, right in _bands(size, inner, BAND_ELEMENTS // math.prod(block)):
+    copies = 1 + (tensor.dtype != dtype)  # A band that must be cast takes twice the room.
+    elements = BAND_ELEMENTS // (math.prod(block) * copies)
+    for top, bottom, left, right in _bands(size, inner, elements):
         part = Window(
             *(window.top + row * block[0] for row in (top, bottom)),
             *(window.left + column * block[1] for column in (left, right)),
