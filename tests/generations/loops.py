@@ -1,8 +1,17 @@
 """Ways to train the linear problem. Each gives what to watch and a function that trains it."""
 
+import functools
+
 import tensorflow as tf
 
 from tests.generations.generations import KERNEL, STEPS, X, Y, linear_model
+
+
+@functools.cache
+def mirrored_strategy():
+    """One for all tests: in TensorFlow 2.15 each new one reuses the keys of earlier collectives,
+    and fails if their shapes were others."""
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 
 
 def _fit(model):
@@ -48,7 +57,7 @@ def train_on_batch(generation, make):
 
 
 def mirrored_fit(generation, make):
-    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+    with mirrored_strategy().scope():
         return fit(generation, make)
 
 
@@ -119,7 +128,7 @@ def variable_list(generation, make):
 
 
 def mirrored_loop(generation, make):
-    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    strategy = mirrored_strategy()
     with strategy.scope():
         model, optimizer = linear_model(generation), make()
     step = tf.function(

@@ -13,6 +13,7 @@ import tensorflow as tf
 import slotviz
 from slotviz.checks.trial import functions_run_eagerly
 from tests.generations.generations import HAS_KERAS3, KERAS3, LEGACY, X, Y, linear_model, rate_at
+from tests.generations.loops import mirrored_strategy
 from tests.generations.old_style import (
     HOSTS,
     compat_base,
@@ -129,7 +130,7 @@ def test_fit_with_a_schedule(host, write, build, x, options):
 
 @each_host
 def test_mirrored_strategy(host):
-    strategy, models = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]), []
+    strategy, models = mirrored_strategy(), []
     for side, kind in both(host, installed("Nadam")):
         with strategy.scope():
             models.append(compiled(side, kind(0.05, clipnorm=0.5), embedding_model))
