@@ -6,6 +6,8 @@ from collections import deque
 # Shares of the budget. The rest is for the hooks themselves and for a view's requests.
 _FRAME_SHARE, _DRAIN_SHARE, _CHECK_SHARE = 0.45, 0.1, 0.05
 _DRAIN_INTERVAL = 0.2
+# Looks crowd the start of training, which would otherwise be left with no frames.
+_LONGEST_DELAY = 8.0
 # A longer wait between two calls is a user thinking, not a data loader.
 _LONGEST_GAP = 1.0
 
@@ -16,7 +18,7 @@ class Pacer:
     def __init__(self, every: int | None, budget: float) -> None:
         self.every, self.budget = every, budget
         self.trained = 0.0
-        self.spent = 0.0
+        self.spent = self._delayed = 0.0
         self._marked: float | None = None
         self._frame_costs: deque[float] = deque(maxlen=3)
         self._next_frame = self._next_drain = self._next_check = 0.0
@@ -64,9 +66,12 @@ class Pacer:
 
     def looked(self, seconds: float) -> None:
         """Looks between frames are paid for by the frames, which come that much later."""
-        self._next_frame += seconds / (self.budget * _FRAME_SHARE)
+        delay = min(seconds / (self.budget * _FRAME_SHARE), _LONGEST_DELAY - self._delayed)
+        self._next_frame += delay
+        self._delayed += delay
 
     def framed(self, seconds: float) -> None:
         self._frame_costs.append(seconds)
+        self._delayed = 0.0
         typical = statistics.median_low(self._frame_costs)
         self._next_frame = self.trained + typical / (self.budget * _FRAME_SHARE)
