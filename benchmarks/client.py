@@ -14,12 +14,17 @@ from slotviz.run import Run
 class Client(link.Link):
     """Requests come from a thread, as on ipykernel 7. `clock` runs only while training does."""
 
-    def __init__(self, run: Run, clock: Callable[[], float]) -> None:
+    def __init__(self, run: Run, clock: Callable[[], float], is_in_use: bool = False) -> None:
         link.time = SimpleNamespace(monotonic=clock, time=clock)
         super().__init__(run._origin(), kernel=None)
         self._channel.works, self._seen_as_widget, self._clock = True, True, clock
-        self._inbox: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+        self._hurry = 10 if is_in_use else 1
+        self._inbox: queue.Queue[dict[str, Any]] = queue.Queue()
         threading.Thread(target=self._follow, daemon=True).start()
+
+    def settle(self) -> None:
+        if self._inbox.unfinished_tasks:
+            self._inbox.join()
 
     def _send(self, message: dict[str, Any]) -> None:
         json.dumps(protocol.encode(message)[0])
@@ -28,15 +33,19 @@ class Client(link.Link):
     def _follow(self) -> None:
         asked: dict[str, object] = {}
         free_at: dict[str, float] = {}
+        requests = {}
         while True:
             message = self._inbox.get()
             if message["type"] == "reply":
-                free_at[message["id"]] = self._clock() + message["rest"]
-                continue
-            for kind, (revision, request) in self._requests(message["state"]).items():
+                hurry = self._hurry if message["id"] == "inspection" else 1
+                free_at[message["id"]] = self._clock() + message["rest"] / hurry
+            else:
+                requests = self._requests(message["state"])
+            for kind, (revision, request) in requests.items():
                 if asked.get(kind) != revision and free_at.get(kind, 0) <= self._clock():
                     asked[kind], free_at[kind] = revision, float("inf")
                     self._receive({"kind": kind, "id": kind, **request})
+            self._inbox.task_done()
 
     def _requests(self, state: dict[str, Any]) -> dict[str, tuple[object, dict[str, Any]]]:
         path, frames = self._history.catalog.variables[0].path, state["revisions"]["frames"]

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-ARMS = ("plain", "control", "no view", "with a view", "TensorBoard", "tf.summary")
+ARMS = ("plain", "control", "no view", "open view", "view in use", "TensorBoard", "tf.summary")
 BLOCKS = 20
 
 
@@ -25,10 +25,10 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "small MLP": Case(50, 300, steps_per_epoch=1000),
-    "large MLP": Case(4, 300),
-    "CNN": Case(4, 300),
-    "transformer": Case(4, 300),
+    "small MLP": Case(10, 1200, steps_per_epoch=1000),
+    "large MLP": Case(1, 1200),
+    "CNN": Case(1, 1200),
+    "transformer": Case(1, 1200),
     "ResNet50": Case(1, 100),
 }
 
@@ -107,6 +107,8 @@ def train(name: str, arm: str, folder: str, baton: Connection) -> None:
         def on_train_batch_end(self, batch: int, logs: object = None) -> None:
             self.steps += 1
             if self.steps % case.steps_per_turn == 0:
+                if client:
+                    client.settle()  # Or its work would fall into another arm's turn.
                 took, self.started = time.perf_counter() - self.started, 0.0
                 self.elapsed += took
                 pacer = run._collector.pacer if run else None
@@ -117,9 +119,8 @@ def train(name: str, arm: str, folder: str, baton: Connection) -> None:
                 self.started = time.perf_counter()
 
     callbacks, run = [Turns()], slotviz.watch(model) if "view" in arm else None
-    if arm == "with a view":
-        Client(run, callbacks[0].clock)
-    elif arm == "TensorBoard":
+    client = Client(run, callbacks[0].clock, "use" in arm) if run and arm != "no view" else None
+    if arm == "TensorBoard":
         callbacks.insert(0, keras.callbacks.TensorBoard(folder, 1, write_graph=False))
     elif arm == "tf.summary":
         callbacks.insert(0, summaries(model, folder))
@@ -157,10 +158,10 @@ def measure(name: str, arms: list[str], length: int, folder: str) -> str:
     for worker in workers:
         worker.kill()
     plain, *others = reports[:, warm_up:, 0]
-    _, spent, trained = reports[3, -1] - reports[3, warm_up - 1]
     cells = [name, f"{weights[0]:,}", f"{1000 * plain.mean() / case.steps_per_turn:.1f} ms"]
     ratios = [ratio(each, plain) for each in others]
-    ratios.insert(3, f"{100 * spent / trained:.1f} %")
+    for index, (_, spent, trained) in enumerate(reports[1:, -1] - reports[1:, warm_up - 1]):
+        ratios[index] += f", shown {100 * spent / trained:.1f} %" if trained else ""
     return f"| {' | '.join(cells + ratios)} |"
 
 
@@ -170,8 +171,8 @@ def main() -> None:
     parser.add_argument("--length", type=int, default=1, help="multiplies the number of turns")
     parser.add_argument("--no-peers", action="store_true")
     options = parser.parse_args()
-    arms = list(ARMS[:4] if options.no_peers else ARMS)
-    heads = ["Model", "Weights", "Step", *arms[1:4], "Cost shown", *arms[4:]]
+    arms = list(ARMS[:5] if options.no_peers else ARMS)
+    heads = ["Model", "Weights", "Step", *arms[1:]]
     print(f"| {' | '.join(heads)} |\n|{'---|' * len(heads)}")
     with tempfile.TemporaryDirectory() as folder:
         for name in options.models:

@@ -1,5 +1,6 @@
 """The view's speed in JupyterLab, in Chromium, on the machine that also trains."""
 
+import argparse
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -148,10 +149,14 @@ def long_run(lab: Lab, page: Any) -> None:
 
 
 def main() -> None:
+    parts = {part.__name__: part for part in (training, many_variables, long_run)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=list(parts))
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         lab, browser = Lab(Path(folder)), launch_browser(playwright)
         try:
-            for part in (training, many_variables, long_run):
+            for part in (parts[name] for name in options.parts or parts):
                 page = browser.new_page(viewport={"width": 1300, "height": 1800})
                 part(lab, page)
                 page.close()

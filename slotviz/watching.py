@@ -12,7 +12,7 @@ from slotviz.history.history import History
 from slotviz.history.recording_writer import FILE_NOTICE
 from slotviz.loops import taps
 from slotviz.loops.collector import Collector
-from slotviz.loops.pacing import Pacer
+from slotviz.loops.pacing import Pacer, collections_postponed
 from slotviz.loops.patches import unconverted
 from slotviz.optimizers import cluster
 from slotviz.optimizers.probe import is_probing
@@ -28,6 +28,7 @@ _attached: list[Run] = []
 _latest: list[Run] = []
 
 
+@collections_postponed()
 def watch(
     model: Any,
     optimizer: Any = None,

@@ -8,6 +8,8 @@ import type { Scope } from "./scope";
 const MOST_IN_FLIGHT = 3;
 // How long a click may go unanswered before the saved copy stands in.
 const PATIENCE = 400;
+// The kernel's rest suits a view left open. One that is in use may cost this many times more.
+const HURRY = 10;
 
 /**
  * A changed request, which is the user's doing, is sent at once. A changed `revision`, which is
@@ -20,6 +22,7 @@ export function feed<K extends Kind>(
   kind: K,
   request: () => Requests[K] | null,
   revision: () => unknown,
+  hurries = false,
 ): ReadonlySignal<Results[K] | null> {
   const result = signal<Results[K] | null>(null);
   const wanted = computed(() => JSON.stringify([request(), client.usesCopy.value]));
@@ -31,11 +34,29 @@ export function feed<K extends Kind>(
   let sent = 0;
   let shown = 0;
   let resting = false;
+  let restingBriefly = false;
+  let cancelRest: (() => void)[] = [];
 
   const consider = () => {
     const changed = asked.wanted !== wanted.peek();
     const outdated = asked.version !== version.peek() && scope.visible.peek();
-    if (changed ? inFlight < MOST_IN_FLIGHT : outdated && !inFlight && !resting) void ask(changed);
+    const rests = hurries && scope.attended.peek() ? restingBriefly : resting;
+    if (changed ? inFlight < MOST_IN_FLIGHT : outdated && !inFlight && !rests) void ask(changed);
+  };
+
+  const rest = (milliseconds: number) => {
+    for (const cancel of cancelRest) cancel();
+    resting = restingBriefly = true;
+    cancelRest = [
+      scope.timeout(milliseconds / HURRY, () => {
+        restingBriefly = false;
+        consider();
+      }),
+      scope.timeout(milliseconds, () => {
+        resting = false;
+        consider();
+      }),
+    ];
   };
 
   const ask = async (changed: boolean) => {
@@ -60,17 +81,14 @@ export function feed<K extends Kind>(
       shown = turn;
       result.value = answer.result;
     }
-    if (!resting) {
-      resting = true;
-      const { status, controls } = client.state.peek();
-      scope.timeout(status === "training" && !controls?.halt ? answer.rest : 0, () => {
-        resting = false;
-        consider();
-      });
-    }
+    const { status, controls } = client.state.peek();
+    rest(status === "training" && !controls?.halt ? answer.rest : 0);
     consider();
   };
 
-  scope.watch(() => [wanted.value, version.value, scope.visible.value], consider);
+  scope.watch(
+    () => [wanted.value, version.value, scope.visible.value, scope.attended.value],
+    consider,
+  );
   return result;
 }

@@ -5,6 +5,8 @@ import { effect, signal, untracked } from "@preact/signals-core";
 export class Scope {
   /** Whether any of the view is on screen. */
   readonly visible = signal(true);
+  /** Whether the view has just been shown, pointed at or used. */
+  readonly attended = signal(false);
   private readonly cleanups = new Set<() => void>();
   private disposed = false;
 

@@ -4,7 +4,7 @@ import { batch, computed, signal } from "@preact/signals-core";
 import type { Client } from "./client";
 import { feed } from "./feed";
 import { at, nearest } from "./format";
-import type { Box, Finding, Segment, Stat, Variable } from "./protocol";
+import type { Box, Finding, Inspection, Segment, Stat, Variable } from "./protocol";
 import type { Scale } from "./scales";
 import type { Scope } from "./scope";
 
@@ -120,11 +120,16 @@ export function createModel(scope: Scope, client: Client, choices: Choices) {
           }
         : null,
     () => [state.value.position, revisions()],
+    true,
   );
   // A frame is answered at once, and the live values only between two steps.
-  const inspection = computed(() =>
-    live.value?.variable === path.value ? live.value : held.value,
-  );
+  let last: Inspection | null = null;
+  const inspection = computed(() => {
+    const found = live.value?.variable === path.value ? live.value : held.value;
+    // An older answer about the previous variable is not worth a redraw.
+    if (!found || !last || found.variable === path.value) last = found;
+    return last;
+  });
   scope.effect(() => {
     const shown = inspection.value;
     const zoomed = (shown?.panels ?? []).flatMap(({ name, layout }): [string, Box][] => {

@@ -62,6 +62,7 @@ export function mount(
   root.dataset.kind = model.state.value.kind;
   root.classList.toggle("sv-compares", compares);
   followPage(scope, model, root);
+  followAttention(scope, root);
   keepPlainKeys(scope, root);
   host.append(root);
   return {
@@ -132,4 +133,19 @@ function followPage(scope: Scope, model: Model, root: HTMLElement): void {
     themes.disconnect();
     screen.disconnect();
   });
+}
+
+const ATTENTION_SPAN = 30_000;
+
+function followAttention(scope: Scope, root: HTMLElement): void {
+  let cancel = () => {};
+  const attend = () => {
+    cancel();
+    scope.attended.value = true;
+    cancel = scope.timeout(ATTENTION_SPAN, () => {
+      scope.attended.value = false;
+    });
+  };
+  for (const type of ["pointermove", "click", "keydown"]) scope.listen(root, type, attend);
+  attend();
 }

@@ -28,6 +28,7 @@ from slotviz.optimizers.subject import Inventory, Subject
 from slotviz.state.catalog import Catalog
 
 _log = logging.getLogger("slotviz")
+_SERVE_INTERVAL = 0.02
 
 
 class _Work:
@@ -62,7 +63,7 @@ class Collector:
         self.on_close: list[Callable[[], None]] = []
         self._lock = threading.RLock()
         self._work = _Work(self._lock, self.report)
-        self._depth = 0
+        self._depth, self._next_serve = 0, 0.0
         self._jobs: deque[Callable[[], None]] = deque()
         self._optimizer: object = None
         self._inventory = Inventory(Catalog(), {})
@@ -152,23 +153,28 @@ class Collector:
                 return
             self.pacer.call_started(perf_counter())
             self._calling_thread = threading.get_ident()
-            if trains and self.feed:
+            if trains and self.feed and self.readings.prepares:
                 self.readings.before_call()
 
     def leave(self, trains: bool = True) -> None:
-        with self.working():
+        """Most calls have nothing to do here, and each line costs every one of them."""
+        with self._work:
             self._depth = max(0, self._depth - 1)
             if self._depth or self.feed is None:
                 return
-            now = perf_counter()
+            now, was_training = perf_counter(), self.history.status == "training"
             self.pacer.call_ended(now)
+            is_due = trains and self.readings.count_call(self.feed, self._stale)
+            if trains and was_training and not (is_due or self._jobs or now >= self._next_serve):
+                return
             if trains:
                 self.history.status = "training"
-                self.readings.after_call(self.feed, self._stale)
             else:
                 self.readings.drop_sample()
-            if self._jobs or self.on_progress:
-                self.serve()
+            if is_due:
+                self.readings.after_call()
+            self._next_serve = now + _SERVE_INTERVAL
+            self.serve()
             self.pacer.worked(perf_counter() - now)
 
     def halt_custom_loop(self) -> None:
@@ -196,17 +202,17 @@ class Collector:
         with self._lock:
             self._jobs.append(job)
             if not self._depth and self.subject.lent_to in (None, threading.get_ident()):
-                with self.charged():
+                with self.charged(perf_counter):
                     self._run_jobs()
 
     @contextlib.contextmanager
-    def charged(self) -> Iterator[None]:
+    def charged(self, clock: Callable[[], float] = thread_time) -> Iterator[None]:
         """Counts work done beside training towards the cost shown."""
-        started, counted_already = thread_time(), self.is_working()
+        started, counted_already = clock(), self.is_working()
         yield
         is_paused = self.history.controls and self.history.controls.halt
         if self.history.status == "training" and not (counted_already or is_paused):
-            self.pacer.spent += thread_time() - started
+            self.pacer.spent += clock() - started
 
     def catch_up(self, frame: bool = False, is_last: bool = False) -> bool:
         """Brings the history up to date. False if the variables cannot be read now."""

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import timeit
 import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -72,6 +73,10 @@ class EagerFeed:
     def must_drain(self) -> bool:
         self._calls += 1
         return self._calls * self._batches_per_call >= self.journal.capacity // 4
+
+    def call_cost(self) -> float:
+        """On a CPU, hooks and graph ops together take about as long as one eager read."""
+        return min(timeit.repeat(self.journal.count, number=1, repeat=5))
 
     def drain(self) -> None:
         self._read_journal()

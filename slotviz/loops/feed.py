@@ -18,6 +18,9 @@ class Feed(Protocol):
     def must_drain(self) -> bool:
         """Whether values could be lost by waiting."""
 
+    def call_cost(self) -> float:
+        """An estimate of the seconds that following adds to each call."""
+
     def log(self, key: SeriesKey, value: float, source: Source) -> None:
         """Adds a value for the latest update."""
 

@@ -21,8 +21,9 @@ from slotviz.state.catalog import WEIGHT, Catalog, Key, Quantity, Variable
 from slotviz.state.formula import Formula
 from slotviz.state.layout import Array, Reducing, Tensor
 from slotviz.state.look import Look, Vitals, fits, is_float
-from slotviz.state.sampling import is_sampled, rms, sample, summarize_sample
-from slotviz.state.summary import NONFINITE, Summary, summarize
+from slotviz.state.sampling import is_sampled, rms, sample
+from slotviz.state.summaries import Summaries
+from slotviz.state.summary import NONFINITE, Summary
 from slotviz.state.text import counted
 from slotviz.state.tiles import row_bands
 
@@ -119,32 +120,35 @@ class Looker:
         cells = tile_cells(history.memory, len(catalog.quantities))
         stored = catalog.stored
         keys = stored if framed else [(p, name) for p in self._owners for name in self._needed(p)]
-        summaries: dict[Key, Summary] = {}
+        summaries = Summaries(cells)
         after: Samples = {path: {} for path in self._owners}
+        wholes: dict[Key, Array] = {}  # Small tensors, which need no second read.
         vitals = []
         with np.errstate(all="ignore"):
             for (path, name), tensor in zip(keys, self._read(keys), strict=True):
                 layout = catalog.quantities[path, name].layout
                 if framed:
-                    summaries[path, name] = summarize(tensor, layout, cells)
+                    summaries.add((path, name), tensor, layout)
                 if path in after and name in self._needed(path):
                     after[path][name] = sample(tensor, layout)
+                    if not is_sampled(layout):
+                        wholes[path, name] = after[path][name]
             tensor = None  # It may be a view, which would make the next update copy.
             for path in list(after):
                 variable, state = catalog.by_path[path], _widened(after.pop(path))
                 earlier = _widened(before.get(path, {}) if updates else {})
                 vitals.append(self._examine(variable, earlier, state, updates, alone))
                 if framed:
-                    summaries |= self._summarize(variable, vitals[-1], state, cells)
+                    self._add_derived(summaries, variable, vitals[-1], state)
         self._log_step_size(vitals, updates)
-        frame = self._add_frame(summaries) if framed else None
+        frame = self._add_frame(summaries.finish()) if framed else None
         look = Look(
             history.position,
             history.step,
             updates,
             frame.catalog if frame else catalog,
             vitals,
-            lambda key: next(self._read([key])),
+            lambda key: wholes[key] if key in wholes else next(self._read([key])),
             frame.stats if frame else None,
             self.finite_at,
             self._exclusions(root),
@@ -250,20 +254,17 @@ class Looker:
             self._paired[path] = {name: np.asarray(each, dtype) for name, each in found.items()}
         return vitals
 
-    def _summarize(
-        self, variable: Variable, vitals: Vitals, state: Mapping[str, Array], cells: int
-    ) -> dict[Key, Summary]:
+    def _add_derived(
+        self, summaries: Summaries, variable: Variable, vitals: Vitals, state: Mapping[str, Array]
+    ) -> None:
         found = dict(self._paired.get(variable.path, {}))
         if vitals.formula and variable.path not in self._misfits:
             computed = derived.of_state(vitals.formula, vitals.rate)
             found |= {name: compute(state) for name, compute in computed.items()}
-        return {
-            (variable.path, q.name): summarize_sample(
-                np.asarray(found[q.name], q.dtype), q.layout, cells
-            )
-            for q in variable.derived
-            if q.name in found
-        }
+        for quantity in variable.derived:
+            if quantity.name in found:
+                values = np.asarray(found[quantity.name], quantity.dtype)
+                summaries.add_sample((variable.path, quantity.name), values, quantity.layout)
 
     def _add_frame(self, summaries: dict[Key, Summary]) -> Frame:
         """Its catalog lists only what it holds. Frames that hold the same share one."""

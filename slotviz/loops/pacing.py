@@ -1,15 +1,31 @@
 """Spacing slotviz's work so that it takes a set share of training time."""
 
+import contextlib
+import gc
 import statistics
 from collections import deque
+from collections.abc import Iterator
 
-# Shares of the budget. The rest is for the hooks themselves and for a view's requests.
+# Shares of the budget. The rest is for a view's requests.
 _FRAME_SHARE, _DRAIN_SHARE, _CHECK_SHARE = 0.45, 0.1, 0.05
 _DRAIN_INTERVAL = 0.2
 # Looks crowd the start of training, which would otherwise be left with no frames.
 _LONGEST_DELAY = 8.0
 # A longer wait between two calls is a user thinking, not a data loader.
 _LONGEST_GAP = 1.0
+
+
+@contextlib.contextmanager
+def collections_postponed() -> Iterator[None]:
+    """A large model's many short-lived objects would set off a full garbage collection, which
+    takes up to a second in a process that holds TensorFlow."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Pacer:
@@ -19,6 +35,7 @@ class Pacer:
         self.every, self.budget = every, budget
         self.trained = 0.0
         self.spent = self._delayed = 0.0
+        self.call_cost: float | None = None  # Of the hooks and graph ops, which no clock sees.
         self._marked: float | None = None
         self._frame_costs: deque[float] = deque(maxlen=3)
         self._next_frame = self._next_drain = self._next_check = 0.0
@@ -35,6 +52,7 @@ class Pacer:
 
     def call_ended(self, now: float) -> None:
         self.trained += now - (self._marked or now)
+        self.spent += self.call_cost or 0
         self._marked = now
 
     def worked(self, seconds: float) -> None:
@@ -45,8 +63,9 @@ class Pacer:
     def rest(self) -> None:
         self._marked = None
 
-    def drain_due(self) -> bool:
-        return self.every is not None or self.trained >= self._next_drain
+    def reading_due(self) -> bool:
+        trained = self.trained
+        return self.every is not None or trained >= self._next_drain or trained >= self._next_frame
 
     def drained(self, seconds: float) -> None:
         wait = seconds / (self.budget * _DRAIN_SHARE)

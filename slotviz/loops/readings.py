@@ -7,6 +7,7 @@ from slotviz.history.frames import Frame
 from slotviz.loops.feed import Feed
 from slotviz.loops.ledger import state_key
 from slotviz.loops.looking import Looker
+from slotviz.loops.pacing import collections_postponed
 from slotviz.loops.planning import Fit, Outlook, outlook
 from slotviz.state.catalog import VALUE
 from slotviz.state.look import Look
@@ -46,6 +47,11 @@ class Readings:
     @property
     def needs_frame(self) -> bool:
         return self._observer is not None and self._observer.needs_frame
+
+    @property
+    def prepares(self) -> bool:
+        """Whether `before_call` has anything to do."""
+        return self._is_resting or self.keeps_next
 
     def observe(self, observer: Observer) -> None:
         self._observer, look, self._first_look = observer, self._first_look, None
@@ -87,9 +93,10 @@ class Readings:
     def take_frame(self, is_last: bool = False) -> None:
         started = perf_counter()
         try:
-            self._collector.structure_changed()
-            self._collector.inventory()
-            self._look(True, is_last)
+            with collections_postponed():
+                self._collector.structure_changed()
+                self._collector.inventory()
+                self._look(True, is_last)
             self._log_scalars(self._history.frames.all[-1])
         finally:
             self._pacer.framed(perf_counter() - started)
@@ -115,20 +122,23 @@ class Readings:
             self.looker.forget()
             self.keeps_next = True
 
-    def after_call(self, feed: Feed, is_stale: bool) -> None:
-        collector, history, pacer = self._collector, self._history, self._pacer
+    def count_call(self, feed: Feed, is_stale: bool) -> bool:
+        """Whether `after_call` has anything to do."""
         self._calls += 1
         # Most faults show early, so calls 1, 2, 4, 8 … get a look.
         self.keeps_next |= self._calls & (self._calls + 1) == 0
-        is_urgent = feed.must_drain() or is_stale or self.is_hurried or collector.halts.is_set
-        is_sampled = self.looker.began_at is not None
-        if not (is_urgent or is_sampled or pacer.drain_due() or pacer.frame_due(0, 0)):
-            return
+        is_urgent = feed.must_drain() or is_stale or self.is_hurried or self._collector.halts.is_set
+        return is_urgent or self.looker.began_at is not None or self._pacer.reading_due()
+
+    def after_call(self) -> None:
+        collector, history, pacer = self._collector, self._history, self._pacer
         with collector.working():
             started, self.is_hurried = perf_counter(), False
             collector.inventory()
             self.drain()
             history.enforce_budget()
+            if pacer.call_cost is None and collector.feed:
+                pacer.call_cost = collector.feed.call_cost()
             history.cost = pacer.cost
             pacer.drained(perf_counter() - started)
         with collector.working():
@@ -199,7 +209,8 @@ class Readings:
         if not collector.ledger.latest_update == latest >= history.segments[-1].start:
             return
         for variable in frame.catalog.variables:
-            first, key = variable.quantities[0], state_key(variable.name)
-            if first.name == VALUE and not first.layout.shape and not history.reaches(key, latest):
+            first = variable.quantities[0]
+            is_scalar = first.name == VALUE and not first.layout.shape
+            if is_scalar and not history.reaches(key := state_key(variable.name), latest):
                 value = frame.summary((variable.path, VALUE)).stats[MEAN]
                 collector.log_at(latest, key, value, "applied")

@@ -76,6 +76,9 @@ class SessionFeed:
     def close(self) -> None:
         self._patches.undo()
 
+    def call_cost(self) -> float:
+        return 0.0  # Its work is done between calls, where it is timed.
+
     def must_drain(self) -> bool:
         return False
 

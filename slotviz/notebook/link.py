@@ -31,6 +31,7 @@ class Link:
         self._text = ""
         self._seen_as_widget = self._is_brief = False
         self._pushed_status: object = None
+        self._pushed: replies.Reply = {}
         self._published: object = None
         self._next_state = self._next_copy = 0.0
         self._next_output = time.monotonic() + _OUTPUT_INTERVAL
@@ -144,9 +145,11 @@ class Link:
         """A change in this is pushed at once."""
         return self._history.status, self._history.controls
 
-    def _push_state(self) -> None:
-        self._pushed_status = self._status()
-        self._send({"type": "state", "state": self._state()})
+    def _push_state(self, if_changed: bool = False) -> None:
+        self._pushed_status, state = self._status(), self._state()
+        if not (if_changed and state == self._pushed):
+            self._pushed = state
+            self._send({"type": "state", "state": state})
 
     def _progress(self) -> None:
         self._channel.pump()
@@ -154,7 +157,7 @@ class Link:
         if now < self._next_state and self._pushed_status == self._status():
             return
         self._next_state = now + _STATE_INTERVAL
-        self._push_state()
+        self._push_state(if_changed=training)
         if not training:
             return
         if not self._channel.works and now >= self._next_copy:

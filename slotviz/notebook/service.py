@@ -1,7 +1,7 @@
 """Answering a view's requests."""
 
 from collections.abc import Callable, Mapping
-from time import thread_time
+from time import perf_counter, thread_time
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from slotviz.plots.origin import Origin, Training
 from slotviz.state.layout import Window
 
 # What a view's periodic refreshes of one plot may take, as a share of the budget.
-_INSPECTOR_SHARE, _OTHER_SHARE = 0.5, 0.15
+_INSPECTOR_SHARE, _OTHER_SHARE = 0.2, 0.1
 TIMELINE_POINTS = 1500
 
 
@@ -27,8 +27,11 @@ class Service:
         self._history = origin.history
 
     def answer(self, request: Mapping[str, Any], reply: Callable[[dict[str, Any]], None]) -> None:
+        is_live = request.get("kind") == "inspection" and bool(request.get("live"))
+        clock = perf_counter if is_live else thread_time  # Training waits for all of a live one.
+
         def respond() -> None:
-            started = thread_time()
+            started = clock()
             try:
                 outcome = {"result": self._result(request)}
             except SlotvizError as error:
@@ -38,12 +41,10 @@ class Service:
                     "error": f"Could not answer this request ({type(error).__name__}: {error})."
                 }
             share = _INSPECTOR_SHARE if request.get("kind") == "inspection" else _OTHER_SHARE
-            rest = (thread_time() - started) / (self._origin.budget * share)
+            rest = (clock() - started) / (self._origin.budget * share)
             reply({"type": "reply", "id": request.get("id"), "rest": rest, **outcome})
 
-        self._origin.schedule(
-            respond, request.get("kind") == "inspection" and bool(request.get("live"))
-        )
+        self._origin.schedule(respond, is_live)
 
     def _result(self, request: Mapping[str, Any]) -> Any:
         history = self._history

@@ -2,13 +2,15 @@
 
 from collections import deque
 from collections.abc import Callable, Container, Iterator, Mapping
+from functools import lru_cache
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from slotviz.optimizers.tensors import is_a, is_framework_class, is_variable
+from slotviz.optimizers.tensors import is_variable, lineage
 
 Route = tuple[Any, ...]  # The attribute name, keys and indices that lead to a value.
 _MAX_DEPTH = 5
+_PLAIN = frozenset((type(None), bool, int, float, str))
 # Keras' and TensorFlow's own indexes of things that are also held somewhere meaningful.
 _BOOKKEEPING = ("_self_", "_tracke", "_distribut", "_deferred", "_unconditional_")
 
@@ -22,35 +24,40 @@ def held(
     """Every wanted value that `owner` holds, through containers and plain helper objects."""
     seen = {id(owner)}
 
-    def visit(route: Route, value: Any) -> Iterator[tuple[Route, Any]]:
-        if wanted(value):
-            if value is not owner:
-                yield route, value
-            return
-        deeper = len(route) < _MAX_DEPTH and id(value) not in seen and not is_variable(value)
-        if deeper and (members := _members(value)) and not stop(value):
-            seen.add(id(value))
-            for key, member in members:
-                yield from visit((*route, key), member)
+    def visit(route: Route, members: list[tuple[Any, Any]]) -> Iterator[tuple[Route, Any]]:
+        for key, value in members:
+            if type(value) in _PLAIN:
+                continue
+            if wanted(value):
+                if value is not owner:
+                    yield (*route, key), value
+                continue
+            deeper = len(route) + 1 < _MAX_DEPTH and not (id(value) in seen or is_variable(value))
+            if deeper and (inner := _members(value)) and not stop(value):
+                seen.add(id(value))
+                yield from visit((*route, key), inner)
 
-    for name, value in _attributes(owner):
-        if name not in skip:
-            yield from visit((name,), value)
+    return visit((), [item for item in _attributes(owner) if item[0] not in skip])
 
 
 def is_helper(value: object) -> bool:
     """Whether this is an object that only groups state, as opposed to a model or machinery."""
-    if isinstance(value, (type, FunctionType, MethodType, ModuleType)):
+    kind: Any = type(value)
+    return _is_helper_class(kind) and hasattr(value, "__dict__")
+
+
+@lru_cache(maxsize=1024)
+def _is_helper_class(kind: type) -> bool:
+    if issubclass(kind, (type, FunctionType, MethodType, ModuleType)):
         return False
-    if (
-        is_a(value, "_DynamicLossScaleState", "LossScale", "LearningRateSchedule")
-        or type(value).__name__ == "Module"
-    ):
+    hashable: Any = kind
+    names = lineage(hashable)
+    if names & {"_DynamicLossScaleState", "LossScale", "LearningRateSchedule"}:
         return True
-    if any(map(is_framework_class, type(value).__mro__)):
-        return is_a(value, "Module") and not is_a(value, "Layer", "Metric")
-    package = str(type(value).__module__).partition(".")[0]
-    return hasattr(value, "__dict__") and package not in ("torch", "jax", "logging", "slotviz")
+    if names:
+        return "Module" in names and not names & {"Layer", "Metric"}
+    package = str(kind.__module__).partition(".")[0]
+    return kind.__name__ == "Module" or package not in ("torch", "jax", "logging", "slotviz")
 
 
 def _attributes(owner: object) -> list[tuple[str, Any]]:

@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from slotviz.optimizers import meanings
@@ -67,10 +68,9 @@ def own_scalars(root: Node) -> list[Held]:
 def _is_own_scalar(node: Node, route: Route, piece: Any) -> bool:
     holder = node.adapter.state[route[0]]
     by_name = len(route) == 1 or (len(route) == 2 and not hasattr(holder, "__len__"))
-    trained = any(inner.adapter.trains(piece) for inner in node.walk())
-    return (
-        (by_name or route[0] in node.adapter.global_state) and not shape_of(piece) and not trained
-    )
+    if not (by_name or route[0] in node.adapter.global_state) or shape_of(piece):
+        return False
+    return not any(inner.adapter.trains(piece) for inner in node.walk())
 
 
 class Sorter:
@@ -91,12 +91,10 @@ class Sorter:
         owned: dict[int, list[tuple[int, Held]]] = defaultdict(list)
 
         for node in reversed(nodes):  # Innermost first: they know their slots best.
-            adapter = node.adapter
+            adapter, meaning_of = node.adapter, cache(node.adapter.meaning)
             for owner, name, slot in adapter.known_slots(candidates):
                 if owner is not None and identity(slot) not in claimed:
-                    owned[identity(owner)].append(
-                        (node.depth, Held(name, slot, adapter.meaning(name)))
-                    )
+                    owned[identity(owner)].append((node.depth, Held(name, slot, meaning_of(name))))
                 claimed.add(identity(slot))
             rest = [
                 (route, piece)
@@ -108,9 +106,7 @@ class Sorter:
                 claimed.add(identity(piece))
                 name = adapter.slot_name(piece, owner, route)
                 if owner is not None:
-                    owned[identity(owner)].append(
-                        (node.depth, Held(name, piece, adapter.meaning(name)))
-                    )
+                    owned[identity(owner)].append((node.depth, Held(name, piece, meaning_of(name))))
                 else:
                     meaning = meanings.OWN_STATE if shared else meanings.UNOWNED
                     holdings.state.append(Held(state_names.unique(name), piece, meaning))

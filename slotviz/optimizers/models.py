@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from slotviz.errors import SlotvizError
 from slotviz.optimizers.attributes import held
-from slotviz.optimizers.tensors import identity, is_a, is_tf_variable, is_variable, lineage
+from slotviz.optimizers.tensors import identity, is_a, is_tf_variable, is_variable, lineage, raw
 from slotviz.state.layout import Axes
 from slotviz.state.paths import Namer, join
 from slotviz.state.text import type_name
@@ -71,9 +72,12 @@ def model_variables(source: Any) -> list[ModelVariable]:
 
 def containers(source: Any) -> Iterator[Any]:
     """The source and each layer or module within it."""
-    walk = _Walk()
-    walk.visit(source, (), (), frozen=False)
-    return iter(walk.visited.values())
+    seen, waiting = {id(source)}, [source]
+    while waiting:
+        yield (container := waiting.pop())
+        children = [child for child in _children(container) if id(child) not in seen]
+        seen.update(map(id, children))
+        waiting += reversed(children)
 
 
 class _Walk:
@@ -178,7 +182,11 @@ def axes_of(classes: Iterable[str], name: str, rank: int) -> Axes:
     return Axes(("token", "dimension")) if rank == 2 and name == "embeddings" else Axes()
 
 
+_axes_of_known = lru_cache(maxsize=1024)(axes_of)
+
+
 def _axes(layer: Any, name: str, variable: Any) -> Axes:
-    rank = len(variable.shape) if getattr(variable.shape, "rank", 0) is not None else 0
+    shape = raw(variable).shape
+    rank = len(shape) if getattr(shape, "rank", 0) is not None else 0
     kind: Any = type(layer)
-    return axes_of(lineage(kind), name, rank)
+    return _axes_of_known(lineage(kind), name, rank)

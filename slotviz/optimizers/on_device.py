@@ -29,7 +29,7 @@ def is_on_accelerator(variable: Any) -> bool:
 
 
 def on_device(variable: Any) -> "OnDevice | None":
-    if math.prod(shape_of(variable)) < _FROM or not is_on_accelerator(variable):
+    if not is_on_accelerator(variable) or math.prod(shape_of(variable)) < _FROM:
         return None
     first, is_combined = replicas(variable)[0], is_a(raw(variable), "SyncOnReadVariable")
     return OnDevice(first) if first.dtype.is_floating and not is_combined else None

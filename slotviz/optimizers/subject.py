@@ -10,9 +10,9 @@ import numpy as np
 
 from slotviz.errors import SlotvizError
 from slotviz.optimizers import meanings, tensors
+from slotviz.optimizers.bulk_reads import read_each
 from slotviz.optimizers.holdings import Held, Holdings, Sorter
 from slotviz.optimizers.models import OPTIMIZER_LAYER, ModelVariable, as_source, model_variables
-from slotviz.optimizers.on_device import on_device
 from slotviz.optimizers.ownership import find_users
 from slotviz.optimizers.tensors import dtype_name, identity, is_a, is_real, is_variable, shape_of
 from slotviz.optimizers.tree import Node, tree_of
@@ -103,7 +103,7 @@ class Subject:
             )
 
     def require_matches(self) -> None:
-        paths = [entry.path for entry in self.model_variables()]
+        paths = [entry.path for entry in self.model_variables()] if self._layers else []
         for pattern in self._layers if paths else ():
             if not any(matches(path, [pattern]) for path in paths):
                 raise SlotvizError(
@@ -158,7 +158,7 @@ class Subject:
     def read(self, variables: Sequence[Any]) -> Iterator[Tensor]:
         """Each variable's value in turn. Drop one before training goes on: it may be a view."""
         self._wake()
-        return (on_device(variable) or tensors.to_tensor(variable) for variable in variables)
+        return read_each(variables)
 
     def copies(self, variables: Sequence[Any]) -> list[Array]:
         self._wake()

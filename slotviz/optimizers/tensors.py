@@ -60,6 +60,11 @@ def raw(variable: Any) -> Any:
     return stored if is_tf_variable(stored) else variable
 
 
+def is_plain(variable: Any) -> bool:
+    """Whether it is an ordinary TensorFlow variable, whose handle gives its value."""
+    return type(variable).__name__ == "ResourceVariable" and is_tf_variable(variable)
+
+
 def identity(variable: Any) -> int:
     return id(raw(variable))
 
@@ -96,10 +101,9 @@ def captured_by(trace: Any) -> list[Any]:
 
 
 def shape_of(variable: Any) -> tuple[int, ...]:
-    shape = variable.shape
-    if getattr(shape, "rank", 0) is None or any(size is None for size in shape):
-        shape = raw(variable).value().shape
-    return tuple(int(size) for size in shape)
+    shape = raw(variable).shape  # A Keras variable would build a new `TensorShape` every time.
+    sizes = (None,) if getattr(shape, "rank", 0) is None else tuple(shape)
+    return tuple(map(int, raw(variable).value().shape if None in sizes else sizes))
 
 
 def dtype_name(variable: Any) -> str:

@@ -43,6 +43,8 @@ class Node:
 
 
 def adapter_class(value: object) -> type[Adapter] | None:
+    if not is_a(value, "BaseOptimizer", "_BaseOptimizer", "OptimizerV2", "Optimizer"):
+        return None
     if is_a(value, "BaseOptimizer", "_BaseOptimizer") and any(
         map(is_compat_class, type(value).__mro__)
     ):
@@ -54,8 +56,7 @@ def adapter_class(value: object) -> type[Adapter] | None:
     ):
         if is_a(value, base):
             return adapter
-    if not is_a(value, "Optimizer"):  # The two oldest generations share this name.
-        return None
+    # The two oldest generations share the name Optimizer.
     modules = [kind.__module__ for kind in type(value).__mro__]
     if "tensorflow.python.training.optimizer" in modules:
         return TrainV1

@@ -1,7 +1,7 @@
 """Where a view's or a figure's data comes from: a run in progress, or values that stand still."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Protocol
@@ -15,7 +15,7 @@ from slotviz.plots.data import Inspection, Panel
 from slotviz.state.catalog import Key, Quantity
 from slotviz.state.contents import Stored, with_progress
 from slotviz.state.layout import Tensor, Window
-from slotviz.state.summary import summarize
+from slotviz.state.summaries import Summaries
 from slotviz.state.tiles import MAX_SIDE, pool
 
 
@@ -92,10 +92,11 @@ class Still:
         self.on_progress: list[Callable[[], None]] = []
         catalog, cells = history.catalog, tile_cells(history.memory, len(tensors))
         keys = with_progress(catalog.quantities, lambda key: tensors[key].size, "Reading")
-        summaries = [
-            summarize(tensors[key].load(), catalog.quantities[key].layout, cells) for key in keys
-        ]
-        history.add_frame(Frame.of(history.position, catalog, summaries))
+        summaries = Summaries(cells)
+        for key in keys:
+            summaries.add(key, tensors[key].load(), catalog.quantities[key].layout)
+        found = summaries.finish()
+        history.add_frame(Frame.of(history.position, catalog, [found[k] for k in catalog.rows]))
 
     def load(self, key: Key) -> Tensor:
         return self._tensors[key].load()
@@ -117,15 +118,14 @@ class Still:
 
 
 def _panels(
-    quantities: Iterable[Quantity], tensors: Iterable[Tensor], windows: Mapping[str, Window]
+    quantities: Sequence[Quantity], tensors: Iterable[Tensor], windows: Mapping[str, Window]
 ) -> list[Panel]:
-    panels = []
+    summaries, zoomed = Summaries(MAX_SIDE**2), {}
     for quantity, tensor in zip(quantities, tensors, strict=True):
         layout = quantity.layout
-        summary = summarize(tensor, layout, MAX_SIDE**2)
-        window, tile = layout.clip(windows.get(quantity.name, layout.whole)), summary.tile
-        if window != layout.whole:
+        summaries.add(("", quantity.name), tensor, layout)
+        if (window := layout.clip(windows.get(quantity.name, layout.whole))) != layout.whole:
             with np.errstate(all="ignore"):
-                tile = pool(tensor, layout, window, MAX_SIDE**2)
-        panels.append(Panel(quantity, summary, tile))
-    return panels
+                zoomed[quantity.name] = pool(tensor, layout, window, MAX_SIDE**2)
+    found = {name: summary for (_, name), summary in summaries.finish().items()}
+    return [Panel(q, found[q.name], zoomed.get(q.name, found[q.name].tile)) for q in quantities]

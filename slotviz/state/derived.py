@@ -97,9 +97,9 @@ def fresh_slots(formula: Formula, like: Values) -> dict[str, Array]:
 
 def was_fresh(formula: Formula, before: Values, after: Values, updates: int) -> bool | None:
     """Whether the slots were as new. Those made during the update may have been restored."""
-    fresh = fresh_slots(formula, after)
-    if all(name in before for name in fresh):
-        return all(np.allclose(before[n], fresh[n], rtol=1e-6, atol=0) for n in fresh)
+    if all(name in before for name in formula.slots):
+        starts = ((before[n], formula.initial * (n == formula.square)) for n in formula.slots)
+        return all(np.abs(values - start).max() <= 1e-6 * abs(start) for values, start in starts)
     if formula.count == updates:
         return True
     if updates > 1 or formula.family not in ("adam", "nadam", "lamb") or formula.beta1 == 1:
@@ -199,4 +199,5 @@ class Transition:
         after = self.after[formula.square]
         gap = np.abs(after - formula.beta2 * self.before[formula.square] - added)
         agrees = ~(gap > _MISFIT * added + 4 * resolution(self.dtype) * after + 1e-37)
-        return bool(np.mean(agrees[gradient != 0]) > 0.1)
+        moved = gradient != 0
+        return bool(np.count_nonzero(agrees & moved) > 0.1 * np.count_nonzero(moved))

@@ -91,7 +91,8 @@ class Formula:
         if self.family == "adamax":
             return math.sqrt(float(np.mean(state[self.square] ** 2)))
         filled = 1 - self.beta2**self.count if self.count and not self.initial else 1.0
-        return math.sqrt(max(0.0, float(np.mean(state[self.square])) / (filled or 1.0)))
+        mean = float(state[self.square].sum()) / state[self.square].size
+        return math.sqrt(max(0.0, mean / (filled or 1.0)))
 
 
 def rounded(value: float, dtype: str) -> float:

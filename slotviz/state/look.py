@@ -57,12 +57,16 @@ class Vitals:
         if formula is None or not formula.square:
             return
         square = state[formula.square]
-        self.gradient, self.square = formula.gradient_scale(state), float(np.mean(square))
+        self.gradient, self.square = (
+            formula.gradient_scale(state),
+            float(square.sum()) / square.size,
+        )
         if formula.epsilon and formula.family != "adadelta" and (live := square > 0).any():
             # Under the root, epsilon takes half of many a healthy RMSprop step.
             mostly = 0.9 if formula.inside else 0.5
-            self.swamped = float(np.mean(formula.lost(state)[live] > mostly))
-        if formula.mean and formula.family != "rmsprop":
+            swamped = live & (formula.lost(state) > mostly)
+            self.swamped = int(np.count_nonzero(swamped)) / int(np.count_nonzero(live))
+        if formula.mean and formula.family != "rmsprop" and not square.all():
             moving = np.abs(state[formula.mean]) > formula.epsilon
             self.underflown = int(np.count_nonzero(moving & (square == 0)))
 

@@ -1,13 +1,14 @@
 """A fixed sample of a large tensor: one element from each cell of a grid over its picture."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
-from slotviz.state.layout import Array, Layout, Tensor, layout_of
-from slotviz.state.summary import SAMPLE_SIZE, Summary, sum_of_squares, summarize
+from slotviz.state.layout import Array, Layout, Tensor
+from slotviz.state.summary import SAMPLE_SIZE, sum_of_squares
+from slotviz.state.tiles import Tile
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,19 +27,17 @@ def sample(tensor: Tensor, layout: Layout) -> Array:
         return np.array(tensor)
     grid = _grid(layout)
     if isinstance(tensor, np.ndarray) and tensor.flags.c_contiguous:
-        return tensor.reshape(-1)[grid.flat]
+        return tensor.reshape(-1).take(grid.flat)
     return np.asarray(tensor[np.unravel_index(grid.flat.ravel(), layout.shape)]).reshape(
         grid.flat.shape
     )
 
 
-def summarize_sample(values: Array, layout: Layout, cells: int) -> Summary:
-    """Statistics of the sample, and a tile in which each element stands for its cell."""
-    if not is_sampled(layout):
-        return summarize(values, layout, cells)
-    summary, (down, across) = summarize(values, layout_of(values.shape), cells), _grid(layout).cell
-    cell = (summary.tile.cell[0] * down, summary.tile.cell[1] * across)
-    return replace(summary, tile=replace(summary.tile, window=layout.whole, cell=cell))
+def sampled_tile(tile: Tile, layout: Layout) -> Tile:
+    """Stretches a sample's tile, so that each element stands for its cell."""
+    down, across = _grid(layout).cell
+    cell = (tile.cell[0] * down, tile.cell[1] * across)
+    return Tile(layout.whole, cell, tile.low, tile.high, tile.flags)
 
 
 def rms(values: Array) -> float:

@@ -1,13 +1,15 @@
 """One pass over a tensor: exact statistics, a pooled tile and its distribution."""
 
 import math
+import threading
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from slotviz.state.layout import Array, Layout, Reducing, Tensor
-from slotviz.state.tiles import Tile, pool
+from slotviz.state.tiles import Tile, cell_size, pool_and_measure, pool_each
 
 STATS = ("min", "max", "mean", "rms", "zeros", "nonfinite")
 MIN, MAX, MEAN, RMS, ZEROS, NONFINITE = range(len(STATS))
@@ -30,23 +32,57 @@ class Summary:
 
     @property
     def edges(self) -> Array:
-        return _edges(self.stats[MIN], self.stats[MAX], self.log_floor)
+        return _edges(*np.array([[self.stats[MIN]], [self.stats[MAX]], [self.log_floor]]))[0]
 
 
 def summarize(tensor: Tensor, layout: Layout, cells: int) -> Summary:
-    moments = _Moments(math.prod(layout.shape), wide=tensor.dtype.itemsize > 4)
+    size = math.prod(layout.shape)
+    measure = partial(_measure, size=size, is_wide=tensor.dtype.itemsize > 4)
     with np.errstate(all="ignore"):  # The user's NumPy may be set to raise.
-        tile = pool(tensor, layout, layout.whole, cells, moments.add)
+        tile, found = pool_and_measure(tensor, layout, layout.whole, cells, measure)
         if tile.pooled and isinstance(tensor, Reducing):
-            moments.take(tensor, tile)
-        if not moments.finite:
-            stats = np.array([np.nan] * 4 + [0, moments.size])
+            found = [_measure_remotely(tensor, tile)]
+        parts = [part for part in found if part.finite]
+        if not parts:
+            stats = np.array([np.nan] * 4 + [0, size])
             return Summary(stats, np.full(len(QUANTILES), np.nan), np.zeros(BINS, "u2"), 0, tile)
+        finite, zeros = sum(part.finite for part in parts), sum(part.zeros for part in parts)
         low = float(np.fmin.reduce(tile.low, axis=None))
         high = float(np.fmax.reduce(tile.high, axis=None))
-        nonfinite = moments.size - moments.finite
-        stats = np.array([low, high, moments.mean(), moments.rms(), moments.zeros, nonfinite])
-        return Summary(stats, *_distribution(moments, low, high), tile)
+        mean = sum(part.scale * (part.total / finite) for part in parts)
+        rms = math.hypot(*(part.scale * math.sqrt(part.squares / finite) for part in parts))
+        ordered = np.sort(np.concatenate([part.sample for part in parts])).astype(np.float64)
+        # A sample would miss a lone outlier: its ends are replaced by the true extremes.
+        ordered[0], ordered[-1] = low, high
+        (quantiles,), (counts,), (log_floor,) = _distributions(ordered[None])
+        stats = np.array([low, high, mean, rms, zeros, size - finite])
+        return Summary(stats, quantiles, counts, float(log_floor), tile)
+
+
+def summarize_stack(stack: Array, layout: Layout, cells: int) -> list[Summary]:
+    """`summarize` for each of several float32 tensors of 1 to `SAMPLE_SIZE` elements. At that
+    size NumPy's cost for each call outweighs its work, so they share the calls."""
+    count, (_, height, _, width) = len(stack), layout.whole
+    with np.errstate(all="ignore"):
+        ordered = np.sort(stack.reshape(count, -1)).astype(np.float64)
+        stats = np.zeros((count, len(STATS)))
+        stats[:, MIN], stats[:, MAX] = ordered[:, 0], ordered[:, -1]
+        stats[:, MEAN] = ordered.sum(axis=1) / (height * width)
+        squares = (ordered[:, None] @ ordered[:, :, None])[:, 0, 0]
+        stats[:, RMS] = np.sqrt(squares / (height * width))
+        stats[:, ZEROS] = (ordered == 0).sum(axis=1, dtype=np.uint16)
+        quantiles, counts, floors = _distributions(ordered)
+        order = (0, *(axis + 1 for axis in (*layout.rows, *layout.columns)))
+        pictures = stack.reshape(count, *layout.split).transpose(order).reshape(-1, height, width)
+        cell = cell_size(height, width, cells)
+        lows = pool_each(np.minimum, pictures, cell)
+        highs = lows if cell == (1, 1) else pool_each(np.maximum, pictures, cell)
+    tiles = (Tile(layout.whole, cell, *pair, None) for pair in zip(lows, highs, strict=True))
+    summaries = map(Summary, stats, quantiles, counts, floors.tolist(), tiles)
+    return [
+        summary if math.isfinite(total) else summarize(tensor, layout, cells)
+        for summary, total, tensor in zip(summaries, squares.tolist(), stack, strict=True)
+    ]
 
 
 @lru_cache(maxsize=256)
@@ -67,75 +103,69 @@ def sum_of_squares(flat: Array) -> float:
     return total
 
 
-class _Moments:
-    """Sums over the finite elements of successive bands, in float64."""
+class _Part(NamedTuple):
+    """Counts, and float64 sums over the finite elements of a band after dividing by `scale`."""
 
-    def __init__(self, size: int, wide: bool) -> None:
-        self.size, self.finite, self.zeros = size, 0, 0
-        self.samples: list[Array] = []
-        self._wide = wide
-        self._seen, self._buffer = 0, np.empty(0)
-        self._parts: list[tuple[float, float, float]] = []
-
-    def add(self, band: Array, least: float, most: float) -> None:
-        share = (self._seen + band.size) * SAMPLE_SIZE // max(1, self.size)
-        share -= self._seen * SAMPLE_SIZE // max(1, self.size)
-        self._seen += band.size
-        finite = band if math.isfinite(least) and math.isfinite(most) else band[np.isfinite(band)]
-        if not finite.size:
-            return
-        if len(self._buffer) < finite.size:  # Allocating for each band costs more than the sums.
-            self._buffer = np.empty(finite.size)
-        values = self._buffer[: finite.size]
-        np.copyto(values.reshape(finite.shape), finite)
-        self.finite += values.size
-        if not (least > 0 or most < 0):
-            self.zeros += int(np.count_nonzero(finite == 0))
-        share = max(1, share * values.size // band.size)
-        self.samples.append(
-            values.copy() if share >= values.size else values[sample_indices(values.size, share)]
-        )
-        scale = 1.0
-        if self._wide:  # Squares of float64 values can overflow or underflow float64.
-            scale = float(np.abs(values).max()) or 5e-324
-            values /= scale
-        self._parts.append((scale, float(np.einsum("i->", values)), sum_of_squares(values)))
-
-    def take(self, tensor: Reducing, tile: Tile) -> None:
-        peak = float(np.fmax.reduce(np.abs(tile.extremes()), axis=None, initial=0)) or 1.0
-        self.finite, self.zeros, total, squares = tensor.sums(peak)
-        self._parts = [(peak, total, squares)]
-        drawn = tensor.sample(SAMPLE_SIZE).astype(np.float64)
-        self.samples = [drawn[np.isfinite(drawn)] if np.isfinite(drawn).any() else np.zeros(2)]
-
-    def mean(self) -> float:
-        return sum(scale * (total / self.finite) for scale, total, _ in self._parts)
-
-    def rms(self) -> float:
-        shares = (scale * math.sqrt(squares / self.finite) for scale, _, squares in self._parts)
-        return math.hypot(*shares)
+    finite: int
+    zeros: int
+    total: float
+    squares: float
+    scale: float
+    sample: Array
 
 
-def _distribution(moments: _Moments, low: float, high: float) -> tuple[Array, Array, float]:
-    sample = np.concatenate(moments.samples)
-    sample.sort()
-    # A sample would miss a lone outlier: its ends are replaced by the true extremes.
-    sample[0], sample[-1] = low, high
-    quantiles = sample[[round(share * (sample.size - 1)) for share in QUANTILES]]
-    log_floor = 0.0
-    if low >= 0 and high > 0:
-        positive = sample[sample.searchsorted(0, "right") :]
-        if high > 100 * positive[0]:
-            sample, log_floor = positive, float(positive[0])
-    ends = sample.searchsorted(_edges(low, high, log_floor))
-    ends[0], ends[-1] = 0, sample.size
-    return quantiles, (ends[1:] - ends[:-1]).astype("u2"), log_floor
+_scratch = threading.local()  # Allocating for each band costs more than the sums.
+
+
+def _measure(band: Array, least: float, most: float, size: int, is_wide: bool) -> _Part:
+    finite = band if math.isfinite(least) and math.isfinite(most) else band[np.isfinite(band)]
+    if not finite.size:
+        return _Part(0, 0, 0.0, 0.0, 1.0, finite)
+    if len(getattr(_scratch, "values", ())) < finite.size:
+        _scratch.values = np.empty(finite.size)
+    values = _scratch.values[: finite.size]
+    np.copyto(values.reshape(finite.shape), finite)
+    zeros = 0 if least > 0 or most < 0 else int(np.count_nonzero(finite == 0))
+    share = max(1, round(finite.size * SAMPLE_SIZE / size))
+    drawn = values if share >= values.size else values[sample_indices(values.size, share)]
+    drawn, scale = drawn.astype(band.dtype), 1.0
+    if is_wide:  # Squares of float64 values can overflow or underflow float64.
+        scale = float(np.abs(values).max()) or 5e-324
+        values /= scale
+    total = float(np.einsum("i->", values))
+    return _Part(values.size, zeros, total, sum_of_squares(values), scale, drawn)
+
+
+def _measure_remotely(tensor: Reducing, tile: Tile) -> _Part:
+    peak = float(np.fmax.reduce(np.abs(tile.extremes()), axis=None, initial=0)) or 1.0
+    drawn = tensor.sample(SAMPLE_SIZE).astype(np.float64)
+    drawn = drawn[np.isfinite(drawn)] if np.isfinite(drawn).any() else np.zeros(2)
+    return _Part(*tensor.sums(peak), peak, drawn)
+
+
+def _distributions(ordered: Array) -> tuple[Array, Array, Array]:
+    """The quantiles, counts and log floor of each sorted row."""
+    count, size = ordered.shape
+    quantiles = ordered[:, [round(share * (size - 1)) for share in QUANTILES]]
+    floors, ends = np.zeros(count), np.zeros((count, BINS + 1), np.int64)
+    for index in np.flatnonzero((ordered[:, 0] >= 0) & (ordered[:, -1] > 0)).tolist():
+        row = ordered[index]
+        if row[-1] > 100 * row[first := row.searchsorted(0, "right")]:
+            floors[index], ends[index, 0] = row[first], first
+    for index, edges in enumerate(_edges(ordered[:, 0], ordered[:, -1], floors)):
+        ends[index, 1:] = ordered[index].searchsorted(edges[1:])
+    ends[:, -1] = size
+    return quantiles, (ends[:, 1:] - ends[:, :-1]).astype("u2"), floors
 
 
 _FRACTIONS = np.linspace(0, 1, BINS + 1)
 
 
-def _edges(low: float, high: float, log_floor: float) -> Array:
-    if log_floor:
-        return np.exp(math.log(log_floor) * (1 - _FRACTIONS) + math.log(high) * _FRACTIONS)
-    return np.maximum.accumulate(low * (1 - _FRACTIONS) + high * _FRACTIONS)
+def _edges(lows: Array, highs: Array, log_floors: Array) -> Array:
+    def between(first: Array, last: Array) -> Array:
+        return first[:, None] * (1 - _FRACTIONS) + last[:, None] * _FRACTIONS
+
+    edges = np.maximum.accumulate(between(lows, highs), axis=1)
+    if (logged := np.flatnonzero(log_floors)).size:
+        edges[logged] = np.exp(between(np.log(log_floors[logged]), np.log(highs[logged])))
+    return edges

@@ -3,19 +3,21 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import reduce
+from typing import TypeVar
 
 import numpy as np
 
 from slotviz.state.layout import Array, Layout, Reducing, Tensor, Window
+from slotviz.state.workers import spread
 
 NAN, POSITIVE_INFINITY, NEGATIVE_INFINITY = 1, 2, 4
 # About as many cells as a small plot has pixels.
 MAX_SIDE = 128
 # A band stays in the processor's cache while every statistic is taken from it.
 BAND_ELEMENTS = 1 << 17
-_NARROW = 4
-# Gets a band with its least and greatest value, of which one is not finite if any element is not.
-Visit = Callable[[Array, float, float], None]
+_NARROW, _MANY_BANDS = 4, 64
+Measured = TypeVar("Measured")
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,56 +76,97 @@ def exact_dtype(dtype: np.dtype) -> type[np.floating]:
     return np.float32 if dtype.itemsize <= 2 or dtype == np.float32 else np.float64
 
 
-def pool(
+def pool(tensor: Tensor, layout: Layout, window: Window, cells: int) -> Tile:
+    return pool_and_measure(tensor, layout, window, cells, lambda *_: None)[0]
+
+
+def pool_and_measure(
     tensor: Tensor,
     layout: Layout,
     window: Window,
     cells: int,
-    visit: Visit | None = None,
-) -> Tile:
-    """Pools a window band by band. `visit` is not called for a tensor that reduces itself."""
+    measure: Callable[[Array, float, float], Measured],
+) -> tuple[Tile, list[Measured]]:
+    """Pools a window band by band. `measure` gets each band, on any thread, with its least and
+    greatest value: one of them is not finite if any element is not. A tensor that reduces itself
+    has no bands."""
     height, width = window.bottom - window.top, window.right - window.left
     cell, dtype = cell_size(height, width, cells), exact_dtype(tensor.dtype)
     if cell == (1, 1):
-        return _unpooled(np.array(layout.crop(tensor, window), dtype), window, visit)
-
+        values = np.array(layout.crop(tensor, window), dtype)
+        least, most = (float(values.min()), float(values.max())) if values.size else (0.0, 0.0)
+        flags = None if math.isfinite(least) and math.isfinite(most) else _flags(values)
+        measured = measure(values, least, most)
+        if flags is not None:
+            values[flags != 0] = np.nan
+        return Tile(window, cell, values, values, flags), [measured]
     if isinstance(tensor, Reducing):
-        return Tile(window, cell, *tensor.extremes(layout, window, cell))
+        return Tile(window, cell, *tensor.extremes(layout, window, cell)), []
 
     # Cells of whole filters can be pooled as they lie in memory, with no transposed copy.
     block = layout.block if layout.kind == "filters" and window == layout.whole else (1, 1)
-    block = (
-        block if height * width > BAND_ELEMENTS and min(np.subtract(cell, block)) >= 0 else (1, 1)
-    )
+    is_large = height * width > BAND_ELEMENTS
+    block = block if is_large and min(np.subtract(cell, block)) >= 0 else (1, 1)
     inner = (-(-cell[0] // block[0]), -(-cell[1] // block[1]))
-    cell = (inner[0] * block[0], inner[1] * block[1])
     size = (height // block[0], width // block[1])
-    shape = (-(-size[0] // inner[0]), -(-size[1] // inner[1]))
-    low, high, flags = np.full(shape, np.nan, dtype), np.full(shape, np.nan, dtype), None
-    copies = 1 + (tensor.dtype != dtype)  # A band that must be cast takes twice the room.
-    elements = BAND_ELEMENTS // (math.prod(block) * copies)
-    for top, bottom, left, right in _bands(size, inner, elements):
+
+    def read(part: Window) -> tuple[tuple[Array, Array, Array | None], Measured]:
         part = Window(
-            *(window.top + row * block[0] for row in (top, bottom)),
-            *(window.left + column * block[1] for column in (left, right)),
+            *(window.top + row * block[0] for row in part[:2]),
+            *(window.left + column * block[1] for column in part[2:]),
         )
         band = layout.crop(tensor, part)[None] if block == (1, 1) else layout.taps(tensor, part)
         band = band.astype(dtype, copy=False)
-        band_low, band_high = _reduce(np.minimum, band, inner), _reduce(np.maximum, band, inner)
-        row, column = top // inner[0], left // inner[1]
-        at = np.s_[row : row + band_low.shape[0], column : column + band_low.shape[1]]
-        least, most = float(band_low.min()), float(band_high.max())
+        low, high, flags = _pooled(np.minimum, band, inner), _pooled(np.maximum, band, inner), None
+        least, most = float(low.min()), float(high.max())
         if not (math.isfinite(least) and math.isfinite(most)):
-            band_flags = _flags(band)
-            flags = np.zeros(shape, np.uint8) if flags is None else flags
-            flags[at] |= _reduce(np.bitwise_or, band_flags, inner)
-            masked = np.where(band_flags, np.nan, band)
-            band_low, band_high = _reduce(np.fmin, masked, inner), _reduce(np.fmax, masked, inner)
-        np.fmin(low[at], band_low, out=low[at])
-        np.fmax(high[at], band_high, out=high[at])
-        if visit:
-            visit(band, least, most)
-    return Tile(window, cell, low, high, flags)
+            marks = _flags(band)
+            masked, flags = np.where(marks, np.nan, band), _pooled(np.bitwise_or, marks, inner)
+            low, high = _pooled(np.fmin, masked, inner), _pooled(np.fmax, masked, inner)
+        return (low, high, flags), measure(band, least, most)
+
+    copies = 1 + (tensor.dtype != dtype)  # A band that must be cast takes twice the room.
+    # Threads pay only with long bands, and those are a small part only of a large tensor.
+    is_shared = isinstance(tensor, np.ndarray) and height * width >= _MANY_BANDS * BAND_ELEMENTS
+    elements = BAND_ELEMENTS * (4 if is_shared else 1) // (math.prod(block) * copies)
+    bands = list(_bands(size, inner, elements))
+    results = spread(read, bands) if is_shared else list(map(read, bands))
+    pieces = [pooled for pooled, _ in results]
+    joined = pieces[0] if len(pieces) == 1 else _joined(pieces, bands, inner)
+    cell = (inner[0] * block[0], inner[1] * block[1])
+    return Tile(window, cell, *joined), [measured for _, measured in results]
+
+
+def pool_each(operation: np.ufunc, matrices: Array, cell: tuple[int, int]) -> Array:
+    """Reduces the cells of the last two axes. The last cell along each may be short."""
+    *others, height, width = matrices.shape
+    whole = height // cell[0] * cell[0]
+    if cell[0] > 1:
+        rows = matrices[..., :whole, :].reshape(*others, -1, cell[0], width)
+        parts = (rows, matrices[..., None, whole:, :])
+        reduced = [operation.reduce(part, axis=-2) for part in parts if part.size]
+        matrices = np.concatenate(reduced, axis=-2) if len(reduced) > 1 else reduced[0]
+    if cell[1] > _NARROW:
+        return operation.reduceat(matrices, np.arange(0, width, cell[1]), axis=-1)
+    # `reduceat` has a cost for each cell, which a few strided passes avoid.
+    cells = matrices[..., :: cell[1]].copy()
+    for offset in range(1, cell[1]):
+        further = matrices[..., offset :: cell[1]]
+        part = cells[..., : further.shape[-1]]
+        operation(part, further, out=part)
+    return cells
+
+
+def column_peaks(matrix: Array) -> Array:
+    """The largest size in each column."""
+    rows = max(16, BAND_ELEMENTS // matrix.shape[1])
+
+    def peaks(top: int) -> Array:
+        band = matrix[top : top + rows]
+        return np.maximum(band.max(axis=0), -band.min(axis=0))
+
+    tops = range(0, len(matrix), rows)
+    return reduce(np.maximum, spread(peaks, tops) if len(tops) >= _MANY_BANDS else map(peaks, tops))
 
 
 def row_bands(matrix: Tensor) -> Iterator[tuple[int, Array]]:
@@ -134,14 +177,24 @@ def row_bands(matrix: Tensor) -> Iterator[tuple[int, Array]]:
         yield top, np.asarray(matrix[top : min(top + rows, height), 0:width])
 
 
-def _unpooled(values: Array, window: Window, visit: Visit | None) -> Tile:
-    least, most = (float(values.min()), float(values.max())) if values.size else (0.0, 0.0)
-    flags = None if math.isfinite(least) and math.isfinite(most) else _flags(values)
-    if visit:
-        visit(values, least, most)
-    if flags is not None:
-        values[flags != 0] = np.nan
-    return Tile(window, (1, 1), values, values, flags)
+def _pooled(operation: np.ufunc, taps: Array, cell: tuple[int, int]) -> Array:
+    return pool_each(operation, operation.reduce(taps) if len(taps) > 1 else taps[0], cell)
+
+
+def _joined(
+    pieces: list[tuple[Array, Array, Array | None]], bands: list[Window], cell: tuple[int, int]
+) -> tuple[Array, Array, Array | None]:
+    shape = (-(-bands[-1].bottom // cell[0]), -(-bands[-1].right // cell[1]))
+    low, high = np.full((2, *shape), np.nan, pieces[0][0].dtype)
+    flags = np.zeros(shape, np.uint8)
+    for (lows, highs, marks), band in zip(pieces, bands, strict=True):
+        row, column = band.top // cell[0], band.left // cell[1]
+        at = np.s_[row : row + lows.shape[0], column : column + lows.shape[1]]
+        np.fmin(low[at], lows, out=low[at])
+        np.fmax(high[at], highs, out=high[at])
+        if marks is not None:
+            flags[at] |= marks
+    return low, high, flags if flags.any() else None
 
 
 def _flags(values: Array) -> Array:
@@ -157,24 +210,8 @@ def _bands(size: tuple[int, int], cell: tuple[int, int], elements: int) -> Itera
     span = min(width, max(1, elements // cell[1]) * cell[1])
     rows, top = max(1, elements // span), 0
     while top < height:
-        whole_cells = min(rows, height - top) // cell[0] * cell[0]
+        whole_cells = rows // cell[0] * cell[0]
         bottom = min(height, top + (whole_cells or min(rows, cell[0] - top % cell[0])))
         for left in range(0, width, span):
             yield Window(top, bottom, left, min(left + span, width))
         top = bottom
-
-
-def _reduce(operation: np.ufunc, stack: Array, cell: tuple[int, int]) -> Array:
-    band = operation.reduce(stack) if len(stack) > 1 else stack[0]
-    height, width = band.shape
-    if cell[0] > 1:
-        band = operation.reduce(band.reshape(-1, min(cell[0], height), width), axis=1)
-    if cell[1] > _NARROW:
-        return operation.reduceat(band, np.arange(0, width, cell[1]), axis=1)
-    # `reduceat` has a cost for each cell, which a few strided passes avoid.
-    cells = band[:, :: cell[1]].copy()
-    for offset in range(1, cell[1]):
-        others = band[:, offset :: cell[1]]
-        part = cells[:, : others.shape[1]]
-        operation(part, others, out=part)
-    return cells

@@ -7,6 +7,14 @@ import { legend, type Palette, type Scale, theme, traceColours } from "../scales
 export interface Figure {
   data: Data[];
   layout: Partial<Layout> & { margin: { l: number; r: number; t: number; b: number } };
+  /** Axes that the view draws itself. */
+  rulers?: { x: Ruler; y: Ruler };
+}
+
+export interface Ruler {
+  name: string;
+  /** Each tick's share of the way from the left or the top, and its text. */
+  ticks: [number, string][];
 }
 
 export interface Look {

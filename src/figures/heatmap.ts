@@ -4,7 +4,7 @@ import type { Rows } from "../csv";
 import { plain, roundTicks, whole } from "../format";
 import type { Box, Layout, Panel } from "../protocol";
 import type { Scale } from "../scales";
-import { axis, base, cells, type Figure, type Look } from "./common";
+import { axis, base, cells, type Figure, type Look, type Ruler } from "./common";
 
 // More dividing lines than this would hide the filters that they divide.
 const MOST_DIVIDERS = 40;
@@ -37,25 +37,26 @@ export function heatmapFigure(
     const block = blockSize(digits);
     const ticks = name ? roundTicks((from - (block - 1) / 2) / block, (to - 1) / block, most) : [];
     const tickvals = ticks.map((tick) => tick * block + (block - 1) / 2);
-    return axis(look, name, {
-      tickvals,
-      ticktext: ticks.map(whole),
-      showgrid: false,
-      tickangle: 0,
-    });
+    const ticktext = ticks.map(whole);
+    const shares = tickvals.map((place) => (place + 0.5 - from) / (to - from));
+    const ruler: Ruler = { name, ticks: shares.map((share, at) => [share, ticktext[at] ?? ""]) };
+    const drawn = look.forFile
+      ? axis(look, name, { tickvals, ticktext, showgrid: false, tickangle: 0 })
+      : { visible: false };
+    return { drawn, ruler };
   };
+  const across = elementAxis(layout.columns, layout.columnName, box[2], box[3], look.width / 45);
+  const down = elementAxis(layout.rows, layout.rowName, box[0], box[1], height / 35);
   return {
     data: cells(look, extremes(tile), tile.flags, x, y, scale, plain(panel.name)),
+    rulers: { x: across.ruler, y: down.ruler },
     layout: {
       ...base(look),
       height,
       margin,
-      xaxis: {
-        ...elementAxis(layout.columns, layout.columnName, box[2], box[3], look.width / 45),
-        range: [box[2] - 0.5, box[3] - 0.5],
-      },
+      xaxis: { ...across.drawn, range: [box[2] - 0.5, box[3] - 0.5] },
       yaxis: {
-        ...elementAxis(layout.rows, layout.rowName, box[0], box[1], height / 35),
+        ...down.drawn,
         range: [box[1] - 0.5, box[0] - 0.5],
         fixedrange: layout.kind === "strip",
       },

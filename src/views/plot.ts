@@ -1,6 +1,6 @@
 /** A plotly figure on screen, with a readout that new data does not disturb. */
 
-import { type ReadonlySignal, signal } from "@preact/signals-core";
+import { effect, type ReadonlySignal, signal } from "@preact/signals-core";
 import type { PlotlyHTMLElement, PlotRelayoutEvent } from "plotly.js";
 import type { Figure, Look } from "../figures/common";
 import { clamp } from "../format";
@@ -8,6 +8,8 @@ import Plotly from "../plotly";
 import { palette } from "../scales";
 import type { Scope } from "../scope";
 import { el, setText } from "./dom";
+import { forget, type Paintable, repaint } from "./painter";
+import { drawRulers } from "./rulers";
 
 export type Range = [number, number];
 export interface Point {
@@ -19,6 +21,8 @@ export interface Point {
 
 export interface PlotOptions {
   label: string;
+  /** It is redrawn before the others. */
+  leads?: true;
   /** A text is shown in place of the figure. */
   figure(look: Look): Figure | string;
   describe(point: Point): string | null;
@@ -36,16 +40,17 @@ const CONFIG = {
   typesetMath: false,
 } as const;
 
-export class Plot {
+export class Plot implements Paintable {
   readonly element: HTMLElement;
   private readonly canvas = el("div", "sv-canvas");
+  private readonly rulers = el("div", "sv-rulers", { "aria-hidden": "true" });
   private readonly empty = el("p", "sv-empty");
   private readonly readout = el("div", "sv-readout", { role: "status" });
   private readonly cursor = el("div", "sv-cursor");
   private readonly width = signal(0);
-  private pending: Figure | string | null = null;
+  private isStale = true;
+  private untrack = () => {};
   private drawn: Figure | null = null;
-  private frame = 0;
   private listening = false;
   private pressed: [number, number] | null = null;
   private pointer: [number, number] | null = null;
@@ -53,7 +58,7 @@ export class Plot {
 
   constructor(
     scope: Scope,
-    dark: ReadonlySignal<boolean>,
+    private readonly dark: ReadonlySignal<boolean>,
     private readonly options: PlotOptions,
   ) {
     const attributes = { tabindex: "0", role: "figure", "aria-label": options.label };
@@ -62,26 +67,21 @@ export class Plot {
       "sv-plot",
       attributes,
       this.canvas,
+      this.rulers,
       this.empty,
       this.cursor,
       this.readout,
     );
     const observer = new ResizeObserver(() => {
       this.width.value = this.element.clientWidth || this.width.value;
+      repaint(this);
     });
     observer.observe(this.element);
-    scope.effect(() => {
-      this.pending = options.figure({
-        colours: palette(dark.value),
-        width: this.width.value,
-        forFile: false,
-      });
-      this.schedule();
-    });
     this.followPointer(scope);
     scope.onDispose(() => {
       observer.disconnect();
-      cancelAnimationFrame(this.frame);
+      this.untrack();
+      forget(this);
       Plotly.purge(this.canvas);
     });
   }
@@ -121,29 +121,42 @@ export class Plot {
         const [x, y] = local(event);
         const clicked = Math.hypot(x - start[0], y - start[1]) < 5 && this.toData(start);
         if (clicked) this.options.onClick?.(clicked);
-        this.schedule();
+        repaint(this);
       });
     }
   }
 
-  private schedule(): void {
-    this.frame ||= requestAnimationFrame(() => {
-      this.frame = 0;
-      if (!this.pressed && this.width.peek() > 0) this.draw(); // A redraw would end a drag.
-    });
+  isUrgent(): boolean {
+    const { leads = false } = this.options;
+    return leads || this.pointer !== null || document.activeElement === this.element;
   }
 
-  private draw(): void {
-    const figure = this.pending;
-    if (figure === null) return;
-    this.pending = null;
+  paint(): void {
+    if (!this.isStale || this.pressed || !this.width.peek()) return; // A redraw would end a drag.
+    this.untrack();
+    let figure = null as Figure | string | null;
+    // A figure is built only to be drawn. A change of what it read just marks it as stale.
+    this.untrack = effect(() => {
+      this.isStale = figure !== null;
+      if (this.isStale) repaint(this);
+      else {
+        const colours = palette(this.dark.value);
+        figure = this.options.figure({ colours, width: this.width.value, forFile: false });
+      }
+    });
+    this.draw(figure ?? "");
+  }
+
+  private draw(figure: Figure | string): void {
     const isText = typeof figure === "string";
     this.drawn = isText ? null : figure;
     this.canvas.hidden = isText;
     setText(this.empty, isText ? figure : "");
+    drawRulers(this.rulers, this.drawn, this.width.peek());
     if (!isText) {
       // Plotly writes into the layout that it is given, as the user zooms.
       const layout = structuredClone({ ...figure.layout, width: this.width.peek() });
+      this.canvas.style.height = `${layout.height}px`;
       void Plotly.react(this.canvas, figure.data, layout, CONFIG);
       this.listenToPlotly();
     }

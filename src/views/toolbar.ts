@@ -37,7 +37,7 @@ export function toolbar(scope: Scope, model: Model, ...actions: HTMLElement[]): 
     const share = state.cost === null ? "" : `cost ${(state.cost * 100).toFixed(1)} % · `;
     setText(cost, isRun ? `${share}${megabytes(state.bytes)}` : "");
     cost.title =
-      `The share of training time that slotviz takes, and its memory out of ${megabytes(state.memory)}.` +
+      `An estimate of the share of training time that slotviz takes, and its memory out of ${megabytes(state.memory)}.` +
       (state.thinned ? ` ${whole(state.thinned)} old frames have been thinned out.` : "");
   });
   return el(

@@ -1,5 +1,7 @@
 """The accelerator's path, run on the CPU."""
 
+import sys
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,7 +9,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import slotviz
-from slotviz.optimizers import on_device
+from slotviz.optimizers import bulk_reads, on_device
 from slotviz.state.layout import Window
 from slotviz.state.sampling import sample
 from slotviz.state.summary import summarize
@@ -89,22 +91,39 @@ def test_a_run_shows_the_same_and_no_large_tensor_crosses_whole(generation, monk
 def test_an_ordinary_step_reads_no_variable_so_it_waits_for_no_device(generation, monkeypatch):
     model, *_ = loops.fit(generation, generation.adam)
     run, reading, batch = slotviz.watch(model), set(), [None]
-    monkeypatch.setattr(run._collector.pacer, "drain_due", lambda: False)
+    monkeypatch.setattr(run._collector.pacer, "reading_due", lambda: False)
     monkeypatch.setattr(run._collector.pacer, "frame_due", lambda *_: False)
     kind = type(tf.Variable(0.0)).__mro__[1]
 
     def noting(read):
-        def noted(self):
+        def noted(source):
             if run._collector.is_working():
                 reading.add(batch[0])
-            return read(self)
+            return read(source)
 
         return noted
 
     for name in ("value", "numpy", "read_value"):
         monkeypatch.setattr(kind, name, noting(getattr(kind, name)))
+    monkeypatch.setattr(bulk_reads, "_read_together", noting(bulk_reads._read_together))
     note = generation.keras.callbacks.LambdaCallback(
         on_batch_begin=lambda number, logs: batch.__setitem__(0, number)
     )
     model.fit(np.ones((200, 3)), np.ones((200, 2)), 1, verbose=0, callbacks=[note])
     assert reading == {None, 0, 1, 3, 7, 15, 31, 63, 127, 199}
+
+
+@pytest.mark.parametrize("has_bulk_op", [True, False])
+def test_variables_are_read_in_order_with_or_without_the_private_op(has_bulk_op, monkeypatch):
+    shapes = [(3,), (), (1024, 1024), (2, 2), (0,), *[(900, 1000)] * 6]
+    types = ["f4", "i8", "f4", "f2", "f8", *["f4"] * 6]
+    arrays = [np.full(*each) for each in zip(shapes, range(11), types, strict=True)]
+    variables = [tf.Variable(array) for array in arrays]
+    singly = []
+    monkeypatch.setattr(bulk_reads, "to_array", lambda v: singly.append(v) or v.numpy())
+    if not has_bulk_op:
+        monkeypatch.delitem(sys.modules, "tensorflow.python.eager.execute")
+    for found, array in zip(bulk_reads.read_each(variables), arrays, strict=True):
+        assert found.dtype == array.dtype
+        np.testing.assert_array_equal(found, array)
+    assert len(singly) == (0 if has_bulk_op else 10)

@@ -191,7 +191,7 @@ def test_a_deep_copy_trains_itself_and_is_not_watched():
 @pytest.mark.parametrize(
     "broken",
     [
-        "slotviz.loops.looking.summarize",
+        "slotviz.state.summaries.summarize_stack",
         "slotviz.loops.journal.Journal.write",
         "slotviz.loops.journal.Journal.read",
         "slotviz.loops.compiled.Classifier.verdict",

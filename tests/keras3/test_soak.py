@@ -8,6 +8,7 @@ from jupyter_client.manager import start_new_kernel
 
 import slotviz
 from slotviz.loops import looking
+from slotviz.state.summaries import Summaries
 from tests.keras3.models import fit, mlp, state_of
 
 SETUP = """
@@ -79,18 +80,20 @@ def test_two_hundred_rounds_in_a_kernel_leak_nothing():
     assert (late["patches"], late["histories"], late["models"]) == (0, 1, 1)
 
 
-@pytest.mark.parametrize("name", ["summarize", "sample", "summarize_sample"])
-def test_an_interrupt_inside_a_frame_harms_neither_training_nor_the_run(name, monkeypatch):
-    model, original = mlp(keras.optimizers.Adam()), getattr(looking, name)
+@pytest.mark.parametrize(
+    ("owner", "name"), [(looking, "sample"), (Summaries, "add_sample"), (Summaries, "finish")]
+)
+def test_an_interrupt_inside_a_frame_harms_neither_training_nor_the_run(owner, name, monkeypatch):
+    model, original = mlp(keras.optimizers.Adam()), getattr(owner, name)
     run = slotviz.watch(model, every=1)
 
     def interrupted(*arguments):
         if run._collector.history.position == 4:
-            monkeypatch.setattr(looking, name, original)
+            monkeypatch.setattr(owner, name, original)
             raise KeyboardInterrupt
         return original(*arguments)
 
-    monkeypatch.setattr(looking, name, interrupted)
+    monkeypatch.setattr(owner, name, interrupted)
     with pytest.raises(KeyboardInterrupt):
         fit(model)
     fit(model)

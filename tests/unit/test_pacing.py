@@ -1,4 +1,8 @@
-from slotviz.loops.pacing import Pacer
+import gc
+
+import pytest
+
+from slotviz.loops.pacing import Pacer, collections_postponed
 
 
 def test_looks_delay_a_frame_but_not_without_end():
@@ -10,3 +14,22 @@ def test_looks_delay_a_frame_but_not_without_end():
     assert not pacer.frame_due(0, 0)
     pacer.trained = 9.0
     assert pacer.frame_due(0, 0)
+
+
+def test_the_cost_includes_what_each_call_is_estimated_to_add():
+    pacer = Pacer(None, 0.01)
+    pacer.call_cost = 0.001
+    for call in range(1, 101):
+        pacer.call_started(call * 0.1)
+        pacer.call_ended(call * 0.1 + 0.1)
+    assert pacer.cost == pytest.approx(0.01)
+
+
+@pytest.mark.parametrize("switch", [gc.disable, gc.enable])
+def test_garbage_collection_is_left_as_it_was_found(switch):
+    switch()
+    with pytest.raises(KeyboardInterrupt), collections_postponed():
+        raise KeyboardInterrupt
+    was_left_on = gc.isenabled()
+    gc.enable()
+    assert was_left_on == (switch is gc.enable)

@@ -1,4 +1,5 @@
 import math
+import threading
 from fractions import Fraction
 
 import numpy as np
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from slotviz.state import tiles
 from slotviz.state.layout import Axes, Window, layout_of
+from slotviz.state.summaries import Summaries
 from slotviz.state.summary import STATS, summarize
 
 SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1e4, -1e4]
@@ -145,3 +147,40 @@ def test_a_small_tensors_histogram_is_exact_and_a_large_ones_keeps_its_outlier()
     summary = summarize(values, layout_of(values.shape), 4096)
     assert (summary.edges[-1], summary.counts[-1]) == (1000, 1)
     np.testing.assert_allclose(summary.quantiles, [-1.645, -0.674, 0, 0.674, 1.645], atol=0.1)
+
+
+@given(tensors(), st.sampled_from([16, 4096]), st.sampled_from([1, 1e-30, 1e30]), st.booleans())
+def test_tensors_that_are_summarised_together_equal_the_reference(tensor, cells, scale, squared):
+    _, layout = tensor
+    arrays = np.random.default_rng(0).normal(size=(5, *layout.shape))
+    arrays = (scale * (arrays**8 if squared else arrays) / 1e4).astype("f4")
+    arrays[1], arrays[2:4].reshape(2, -1)[:, -1] = 0, (np.nan, -np.inf)
+    summaries = Summaries(cells)
+    for index, array in enumerate(arrays):
+        summaries.add(index, np.asarray(array), layout)
+    for index, summary in summaries.finish().items():
+        array = np.asarray(arrays[index])
+        check_statistics(array, summary.stats)
+        if index > 2:
+            check_cells(array, layout, summary.tile)
+        if index in (0, 4) and 1 < array.size <= 4096:
+            binned = array[array > 0] if summary.log_floor else array.ravel()
+            counts = np.bincount(summary.edges[1:-1].searchsorted(binned, "right"), minlength=40)
+            np.testing.assert_array_equal(summary.counts, counts)
+            shares = [round(q * (array.size - 1)) for q in (0.05, 0.25, 0.5, 0.75, 0.95)]
+            np.testing.assert_array_equal(summary.quantiles, np.sort(array, None)[shares])
+
+
+def test_a_large_tensor_is_summarised_where_no_thread_can_start(monkeypatch):
+    array = np.random.default_rng(0).normal(size=(3000, 3000)).astype("f4")
+    threads = threading.active_count()
+    shared = summarize(array, layout_of(array.shape), 64)
+    assert threading.active_count() == threads
+
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    alone = summarize(array, layout_of(array.shape), 64)
+    check_statistics(array, alone.stats)
+    np.testing.assert_array_equal(alone.stats, shared.stats)

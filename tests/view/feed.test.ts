@@ -28,6 +28,7 @@ function training() {
     "inspection",
     () => ({ variable: variable.value }),
     () => step.value,
+    true,
   );
   const answer = async (index, rest = 0) => {
     listener.message({ type: "reply", id: sent[index].id, rest, result: sent[index].variable });
@@ -44,6 +45,17 @@ test("training's changes make no backlog, and wait as long as the kernel asks", 
   await vi.advanceTimersByTimeAsync(1900);
   expect(sent).toHaveLength(1);
   await vi.advanceTimersByTimeAsync(200);
+  expect(sent).toHaveLength(2);
+});
+
+test("a view in use rests a tenth as long", async () => {
+  const { sent, scope, step, answer } = training();
+  scope.attended.value = true;
+  step.value++;
+  await answer(0, 2);
+  await vi.advanceTimersByTimeAsync(190);
+  expect(sent).toHaveLength(1);
+  await vi.advanceTimersByTimeAsync(20);
   expect(sent).toHaveLength(2);
 });
 

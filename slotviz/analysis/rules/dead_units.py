@@ -11,6 +11,7 @@ from slotviz.state.formula import resolution
 from slotviz.state.layout import Array, Reducing
 from slotviz.state.look import Look, Vitals
 from slotviz.state.text import counted, listing
+from slotviz.state.tiles import column_peaks
 
 KIND = "dead-units"
 # Healthy ReLU layers lose some units.
@@ -173,7 +174,7 @@ def _columns(look: Look, vitals: Vitals, quantity: str) -> Array | None:
     matrix = tensor.reshape(-1, tensor.shape[-1])
     if quantity == WEIGHT:
         return matrix.sum(axis=0, dtype=np.float64)
-    return np.maximum(matrix.max(axis=0), -matrix.min(axis=0)).astype(np.float64)
+    return column_peaks(matrix).astype(np.float64)
 
 
 def _in_one_state(look: Look, vitals: Vitals) -> _Layer | None:
