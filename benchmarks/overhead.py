@@ -1,7 +1,8 @@
 """Time of `fit` while watched, as a ratio to plain `fit`.
 
 Each arm trains the same model in a process of its own. They take short turns in random order, so
-that the machine's drift hits all alike. The control is a second plain arm, and shows the noise.
+that the machine's drift hits all alike. Identical processes differ in speed by several percent, so
+each first trains plainly, and is judged against that. The control stays plain, and shows the noise.
 """
 
 import argparse
@@ -9,13 +10,15 @@ import multiprocessing
 import os
 import tempfile
 import time
+from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 import numpy as np
 
-ARMS = ("plain", "control", "no view", "open view", "view in use", "TensorBoard", "tf.summary")
-BLOCKS = 20
+OURS = ("plain", "control", "open view", "view in use")
+PEERS = ("TensorBoard", "tf.summary")  # They cost much, so they take every fourth turn.
+BLOCKS, PEER_STRIDE = 20, 4
 
 
 class Case(NamedTuple):
@@ -25,11 +28,11 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "small MLP": Case(10, 1200, steps_per_epoch=1000),
+    "small MLP": Case(10, 960, steps_per_epoch=1000),
     "large MLP": Case(1, 1200),
     "CNN": Case(1, 1200),
     "transformer": Case(1, 1200),
-    "ResNet50": Case(1, 100),
+    "ResNet50": Case(1, 160, steps_per_epoch=40),
 }
 
 
@@ -66,8 +69,8 @@ def build(name: str) -> tuple[Any, np.ndarray]:
     return model, rng.normal(size=(16, 8, 32, 32, 3)).astype("f4")
 
 
-def summaries(model: Any, folder: str) -> Any:
-    """The rate at every step, and histograms of weights and slots at every hundredth."""
+def summaries(model: Any, folder: str, interval: int) -> Any:
+    """The rate at every step, and histograms of weights and slots at intervals."""
     import keras
     import tensorflow as tf
 
@@ -77,7 +80,7 @@ def summaries(model: Any, folder: str) -> Any:
         with writer.as_default(step := next(steps)):
             tf.summary.scalar("rate", model.optimizer.learning_rate)
             for variable in (
-                (*model.weights, *model.optimizer.variables) if step % 100 == 99 else ()
+                (*model.weights, *model.optimizer.variables) if (step + 1) % interval == 0 else ()
             ):
                 tf.summary.histogram(variable.path, variable.value)
 
@@ -118,28 +121,60 @@ def train(name: str, arm: str, folder: str, baton: Connection) -> None:
                     pacer.rest()  # The others' turns are not its training time.
                 self.started = time.perf_counter()
 
-    callbacks, run = [Turns()], slotviz.watch(model) if "view" in arm else None
-    client = Client(run, callbacks[0].clock, "use" in arm) if run and arm != "no view" else None
-    if arm == "TensorBoard":
-        callbacks.insert(0, keras.callbacks.TensorBoard(folder, 1, write_graph=False))
-    elif arm == "tf.summary":
-        callbacks.insert(0, summaries(model, folder))
-    baton.send(model.count_params())
+    def fit(*callbacks: Any) -> None:
+        model.make_train_function(force=True)
+        options = {"steps_per_epoch": case.steps_per_epoch, "shuffle": False, "verbose": 0}
+        model.fit(data, epochs=10**6 // case.steps_per_epoch, callbacks=list(callbacks), **options)
+
     data = tf.data.Dataset.from_tensor_slices((x, y)).cache().repeat()
-    options = {"steps_per_epoch": case.steps_per_epoch, "shuffle": False, "verbose": 0}
-    model.fit(data, epochs=10**6 // case.steps_per_epoch, callbacks=callbacks, **options)
+    run = client = None
+    fit(Turns())
+    turns, others = Turns(), []
+    if "view" in arm:
+        run = slotviz.watch(model)
+        client = Client(run, turns.clock, "use" in arm) if arm != "no view" else None
+    elif arm == "TensorBoard":
+        others = [keras.callbacks.TensorBoard(folder, 1, write_graph=False)]
+    elif arm == "tf.summary":
+        others = [summaries(model, folder, min(100, case.steps_per_epoch))]
+    fit(*others, turns)
 
 
-def ratio(times: np.ndarray, plain: np.ndarray) -> str:
-    """The ratio of total times, with a 95 % bootstrap interval over blocks of turns."""
-    times, plain = (each.reshape(BLOCKS, -1).sum(1) for each in (times, plain))
-    picks = np.random.default_rng(0).integers(BLOCKS, size=(2000, BLOCKS))
-    low, high = np.percentile(times[picks].sum(1) / plain[picks].sum(1), [2.5, 97.5])
+def ratio(*phases: tuple[np.ndarray, np.ndarray]) -> str:
+    """An arm's time over the plain one's, divided by the same for when both were plain. It has a
+    95 % bootstrap interval over blocks of turns."""
+    ratios, draws = [], np.random.default_rng(0)
+    for times, plain in phases:
+        took_part = ~np.isnan(times)
+        ours, theirs = (
+            np.array([block.sum() for block in np.array_split(each[took_part], BLOCKS)])
+            for each in (times, plain)
+        )
+        picks = np.r_[[np.arange(BLOCKS)], draws.integers(BLOCKS, size=(2000, BLOCKS))]
+        ratios.append(ours[picks].sum(1) / theirs[picks].sum(1))
+    found, *drawn = ratios[1] / ratios[0]
+    low, high = np.percentile(drawn, [2.5, 97.5])
     digits = 3 if high - low < 0.1 else 2
-    return f"{times.sum() / plain.sum():.{digits}f} ({low:.{digits}f}–{high:.{digits}f})"
+    return f"{found:.{digits}f} ({low:.{digits}f}–{high:.{digits}f})"
 
 
-def measure(name: str, arms: list[str], length: int, folder: str) -> str:
+def take_turns(batons: Sequence[Connection], arms: list[str], count: int) -> np.ndarray:
+    """Each arm's report at each turn, after a warm-up. It ends their `fit`."""
+    warm_up, order = count // 20, np.random.default_rng(0)
+    reports = np.full((len(arms), warm_up + count, 3), np.nan)
+    for baton in batons:
+        baton.recv()
+    for turn in range(reports.shape[1]):
+        for index in order.permutation(len(arms)):
+            if arms[index] not in PEERS or turn % PEER_STRIDE == 0:
+                batons[index].send(True)
+                reports[index, turn] = batons[index].recv()
+    for baton in batons:
+        baton.send(False)
+    return reports[:, warm_up:]
+
+
+def measure(name: str, arms: list[str], length: float, folder: str) -> str:
     context, case = multiprocessing.get_context("spawn"), CASES[name]
     batons, ends = zip(*(context.Pipe() for _ in arms), strict=True)
     workers = [
@@ -148,35 +183,29 @@ def measure(name: str, arms: list[str], length: int, folder: str) -> str:
     ]
     for worker in workers:
         worker.start()
-    weights = [(baton.recv(), baton.recv())[0] for baton in batons]
-    warm_up, order = case.turns // 15, np.random.default_rng(0)
-    reports = np.zeros((len(arms), warm_up + case.turns * length, 3))
-    for turn in range(reports.shape[1]):
-        for index in order.permutation(len(arms)):
-            batons[index].send(True)
-            reports[index, turn] = batons[index].recv()
+    before, after = (take_turns(batons, arms, int(case.turns * length * n)) for n in (0.5, 1))
     for worker in workers:
         worker.kill()
-    plain, *others = reports[:, warm_up:, 0]
-    cells = [name, f"{weights[0]:,}", f"{1000 * plain.mean() / case.steps_per_turn:.1f} ms"]
-    ratios = [ratio(each, plain) for each in others]
-    for index, (_, spent, trained) in enumerate(reports[1:, -1] - reports[1:, warm_up - 1]):
-        ratios[index] += f", shown {100 * spent / trained:.1f} %" if trained else ""
-    return f"| {' | '.join(cells + ratios)} |"
+    cells = [name, f"{1000 * after[0, :, 0].mean() / case.steps_per_turn:.1f} ms"]
+    for index in range(1, len(arms)):
+        cell = ratio(*((phase[index, :, 0], phase[0, :, 0]) for phase in (before, after)))
+        _, spent, trained = after[index, -1] - after[index, 0]
+        cells.append(f"{cell}, shown {100 * spent / trained:.1f} %" if trained > 0 else cell)
+    return f"| {' | '.join(cells)} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=list(CASES), default=list(CASES))
-    parser.add_argument("--length", type=int, default=1, help="multiplies the number of turns")
-    parser.add_argument("--no-peers", action="store_true")
+    choices = [*OURS[1:], *PEERS]
+    parser.add_argument("--arms", nargs="+", choices=[*choices, "no view"], default=choices)
+    parser.add_argument("--length", type=float, default=1, help="multiplies the number of turns")
     options = parser.parse_args()
-    arms = list(ARMS[:5] if options.no_peers else ARMS)
-    heads = ["Model", "Weights", "Step", *arms[1:]]
+    heads = ["Model", "Step", *options.arms]
     print(f"| {' | '.join(heads)} |\n|{'---|' * len(heads)}")
     with tempfile.TemporaryDirectory() as folder:
         for name in options.models:
-            print(measure(name, arms, options.length, folder), flush=True)
+            print(measure(name, ["plain", *options.arms], options.length, folder), flush=True)
 
 
 if __name__ == "__main__":
