@@ -30,7 +30,7 @@ _MEAN_LOSS = (
 
 class FitHooks:
     def __init__(self, collector: Collector) -> None:
-        self._collector = collector
+        self._collector, self.is_closed = collector, False
         self._patches = Patches(collector.report)
         self._loss_patches = Patches(collector.report)
         self._in_batch = self._prepared = self._tracker_took_part = False
@@ -56,6 +56,7 @@ class FitHooks:
         return feed if isinstance(feed, EagerFeed) else None
 
     def close(self) -> None:
+        self.is_closed = True
         self._patches.undo()
         self._loss_patches.undo()
 
@@ -98,7 +99,8 @@ class FitHooks:
         self._collector.mark_epoch(epoch)
         if self._first_epoch is None:
             self._first_epoch = epoch
-            self._keep_flags()
+            with self._collector.working():
+                self._keep_flags()
         # A dataset of unknown length has shown it by the second epoch.
         epochs, batches = params.get("epochs"), params.get("steps") or self._batches_seen
         self._last_batch = batches - 1 if epoch + 1 == epochs else None

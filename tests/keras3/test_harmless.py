@@ -245,3 +245,19 @@ def test_a_dropped_model_is_collected_and_its_run_stays_readable():
     gc.collect()
     assert alive() is None
     assert run.figure("heatmap", "a/kernel").data[0].z.shape == (5, 6)
+
+
+@pytest.mark.parametrize("event", ["train_begin", "epoch_begin", "train_batch_end", "epoch_end"])
+@pytest.mark.parametrize("as_callback", [False, True])
+def test_a_run_may_be_detached_in_the_middle_of_fit(event, as_callback):
+    twin, model = mlp("adam"), mlp("adam")
+    callbacks = [slotviz.Callback()] if as_callback else []
+    if not as_callback:
+        slotviz.watch(model)
+    ending = keras.callbacks.LambdaCallback(
+        **{f"on_{event}": lambda *_, **__: slotviz.current().detach()}
+    )
+    fit(model, epochs=2, callbacks=[*callbacks, ending])
+    fit(twin, epochs=2)
+    assert state_of(model) == state_of(twin)
+    assert "detached" in repr(slotviz.current())
