@@ -35,6 +35,10 @@ class Comparison(Shown):
         self._together.refresh()
         return self._together
 
+    def _complete(self) -> None:
+        for run in self._runs:
+            run._complete()
+
     def _shown(self) -> None:
         for run in self._runs:
             run._shown()

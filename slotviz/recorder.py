@@ -96,6 +96,7 @@ class Recorder:
         last_success, is_last = time.monotonic(), False
         while not is_last:
             self._due.clear()
+            self._claim.renew()
             closing, pause = self._closing.is_set(), _INTERVAL
             try:
                 with collector.charged():
@@ -175,7 +176,8 @@ def _claimed(path: Path, may_exist: bool, choices: str) -> Iterator[Claim]:
     except HeldError:
         raise SlotvizError(
             f"{path} is being written by {writer_of(path)}, and a recording has one writer. "
-            "Choose another name, or end that run. slotviz.load(path, follow=True) shows it."
+            "Choose another name, or end that run, with its detach() if it is in this process. "
+            "slotviz.load(path, follow=True) shows it."
         ) from None
     try:
         require_absent()

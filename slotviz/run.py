@@ -162,6 +162,12 @@ class Run(RunData):
         self._collector.catch_up()
         return self._collector.history
 
+    def _complete(self) -> None:
+        """A custom loop gives no word of its end, so its latest step may have no frame yet."""
+        history = self._current()
+        if history.frames.all and history.frames.all[-1].position != history.position:
+            self._collector.catch_up(frame=True)
+
     def _path_of(self, variable: Any) -> str:
         if isinstance(variable, str):
             return variable

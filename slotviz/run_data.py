@@ -98,6 +98,7 @@ class RunData(Viewable):
         target = options.recording_path(path)
         overwrite = options.choice("if_exists", if_exists, ("error", "overwrite")) == "overwrite"
         if self._is_chief:
+            self._complete()
             recorder.save(self._current(), target, overwrite)
         return target
 
@@ -109,6 +110,7 @@ class RunData(Viewable):
         """
         folder = files.located(logdir)
         if self._is_chief:
+            self._complete()
             events.write(self._current(), folder)
         return folder
 

@@ -46,12 +46,16 @@ class Shown:
     def _origin(self) -> Origin:
         raise NotImplementedError
 
+    def _complete(self) -> None:
+        """Called before all of it is written out."""
+
     def _shown(self) -> None:
         """A view of this has been opened."""
 
     def _write_report(self, target: Path, max_size: int | str) -> Path:
         from slotviz.notebook.report import report  # Most runs never need it.
 
+        self._complete()
         files.write(target, report(self._origin(), options.size_in_bytes("max_size", max_size)))
         return target
 

@@ -1,5 +1,6 @@
 """Starting runs, and tapping into them."""
 
+import gc
 import logging
 import os
 from collections.abc import Iterable
@@ -77,6 +78,8 @@ def watch(
         str(name or getattr(model, "name", "variables" if model else "session")), size
     )
     history.muted = muted
+    if path and any(run._recording == path for run in _attached):
+        gc.collect()  # A re-run cell may have dropped that run's model, which ends the run.
     replaced = [run for run in attached_runs() if run._collector.subject.same_pair(subject)]
     for earlier in replaced:
         if path and earlier._recording == path and if_exists != "error":

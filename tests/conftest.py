@@ -22,3 +22,15 @@ def slotviz_log(caplog):
     records = caplog.get_records("call") + caplog.get_records("teardown")
     failures = [r for r in records if r.name == "slotviz" and "hit an error" in r.getMessage()]
     assert not failures, [record.getMessage() for record in failures]
+
+
+@pytest.fixture
+def shell():
+    from IPython.core.interactiveshell import InteractiveShell
+    from traitlets.config import Config
+
+    shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
+    shell.run_line_magic("load_ext", "slotviz")
+    yield shell
+    shell.reset()
+    InteractiveShell.clear_instance()

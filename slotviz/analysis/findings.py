@@ -7,4 +7,5 @@ from slotviz.state.findings import Finding, worst_first
 
 def findings_of(history: History) -> list[Finding]:
     found = [*history.findings, *(no_slots(history) if history.kind == "run" else ())]
+    found = list(dict.fromkeys(found))  # A resumed job finds again what it had found.
     return worst_first(finding for finding in found if finding.kind not in history.muted)

@@ -8,8 +8,9 @@ from functools import reduce
 import numpy as np
 
 from slotviz.history.history import History
-from slotviz.history.series import LEARNING_RATE, SeriesBuffer
+from slotviz.history.series import LEARNING_RATE, SeriesBuffer, index_at
 from slotviz.state.catalog import WEIGHT, Catalog, Quantity, Variable
+from slotviz.state.layout import Array
 
 Row = tuple[str, list[str]]  # A setting, and its value in each run.
 ABSENT = "–"
@@ -72,34 +73,56 @@ def _settings(history: History) -> dict[str, str]:
 
 class RateParting:
     """The first step at which the runs' learning rates differ. The settings would not tell two
-    schedules of one class apart, nor show what a callback did. It reads each point only once."""
+    schedules of one class apart, nor show what a callback did. It does not read again what can
+    no longer change."""
 
     def __init__(self) -> None:
-        self._buffers: list[SeriesBuffer | None] = []
+        self._sources: list[tuple[SeriesBuffer | None, int]] = []
         self._next_step = 0
-        self._rows: list[Row] = []
+        self._settled: list[Row] = []
 
     def rows(self, histories: Sequence[History]) -> list[Row]:
         buffers = [each.named_series().get((LEARNING_RATE, None)) for each in histories]
-        if buffers != self._buffers:
-            self._buffers, self._next_step, self._rows = buffers, 0, []
-        if self._rows:
-            return self._rows
-        steps, values = [], []
-        for history, buffer in zip(histories, buffers, strict=True):
-            if buffer is None:
-                return []
-            points, (first, *later) = buffer.points, history.segments
-            offset = first.start - first.first_step
-            ends = self._next_step + offset, later[0].start if later else history.position
-            points = points[slice(*points["position"].searchsorted(ends))]
-            steps.append(points["position"] - offset)
-            values.append(points["value"])
-        common = reduce(np.intersect1d, steps) if all(map(len, steps)) else np.zeros(0, int)
-        table = np.array([v[s.searchsorted(common)] for s, v in zip(steps, values, strict=True)])
+        sources = [(b, len(each.segments)) for b, each in zip(buffers, histories, strict=True)]
+        if sources != self._sources:
+            self._sources, self._next_step, self._settled = sources, 0, []
+        if self._settled or None in buffers:
+            return self._settled
+        reached = min(each.step for each in histories)
+        end = min(max(stop for _, stop, _ in _stretches(each)) for each in histories)
+        rates = [
+            _by_step(each, buffer.points, self._next_step, end)
+            for each, buffer in zip(histories, filter(None, buffers), strict=True)
+        ]
+        common = reduce(np.intersect1d, (steps for steps, _ in rates))
+        table = np.array([values[steps.searchsorted(common)] for steps, values in rates])
         alike = np.isclose(table, table[0], rtol=1e-5, atol=0, equal_nan=True).all(axis=0)
         for column in np.flatnonzero(~alike)[:1]:
             texts = [f"{value:.6g}" for value in table[:, column]]
-            self._rows = [(f"learning rate at step {common[column]:,}", texts)]
-        self._next_step = int(common.max(initial=self._next_step))
-        return self._rows
+            rows = [(f"learning rate at step {common[column]:,}", texts)]
+            self._settled = rows if common[column] < reached else []
+            return rows
+        self._next_step = min(reached, int(common.max(initial=self._next_step)))
+        return []
+
+
+def _stretches(history: History) -> list[tuple[int, int, int]]:
+    """Each segment's first step, the step after its last, and what turns a step into a position."""
+    segments = history.segments
+    ends = [*(each.start - 1 for each in segments[1:]), history.position]
+    return [
+        (each.first_step, each.first_step + end - each.start, each.start - each.first_step)
+        for each, end in zip(segments, ends, strict=True)
+    ]
+
+
+def _by_step(history: History, points: Array, start: int, stop: int) -> tuple[Array, Array]:
+    """Steps in order, with their values. A step that was repeated has its latest value."""
+    steps, values = [], []
+    for first, end, offset in reversed(_stretches(history)):
+        limits = (index_at(points, step + offset) for step in (max(start, first), min(stop, end)))
+        part = points[slice(*limits)]
+        steps.append(part["position"] - offset)
+        values.append(part["value"])
+    unique, latest = np.unique(np.concatenate(steps), return_index=True)
+    return unique, np.concatenate(values)[latest]

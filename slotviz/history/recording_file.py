@@ -9,6 +9,7 @@ import contextlib
 import os
 import shutil
 import sqlite3
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,6 +21,7 @@ _NOT_A_RECORDING = (
     "it is not a slotviz recording. Pass a file that record= or run.save wrote; "
     "slotviz.snapshot opens checkpoints."
 )
+_LOCK_BYTES = 512, 1 << 30  # The length and offset of what SQLite locks.
 
 
 def beside(path: Path, what: str) -> Path:
@@ -114,17 +116,30 @@ class Claim:
                 self._database.close()
                 raise HeldError if is_busy(error) else error from None
             if opened is not None and opened == self._inode():
+                self._held, self._descriptor = opened, os.open(self._file, os.O_RDWR)
                 return
             self._database.close()  # Its last holder removed the file meanwhile.
 
-    def release(self) -> None:
-        try:
-            self._file.unlink(missing_ok=True)
-        except OSError:  # Windows removes no open file. One that stays does no harm.
-            self._database.close()
+    def renew(self) -> None:
+        """POSIX drops the lock when this process closes the file anywhere, as a callback that
+        copies the folder does. SQLite does not notice."""
+        if sys.platform != "win32":
+            import fcntl
+
             with contextlib.suppress(OSError):
-                self._file.unlink()
+                fcntl.lockf(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, *_LOCK_BYTES)
+
+    def release(self) -> None:
+        def remove() -> None:
+            with contextlib.suppress(OSError):  # One that stays does no harm.
+                if self._inode() == self._held:  # The name may be a later writer's by now.
+                    self._file.unlink()
+
+        remove()
         self._database.close()
+        os.close(self._descriptor)
+        if sys.platform == "win32":  # It removes no open file.
+            remove()
 
     def _inode(self) -> int | None:
         try:

@@ -16,6 +16,7 @@ from slotviz.history.history import History
 from slotviz.history.series import SOURCES
 from slotviz.plots import files
 from slotviz.state.catalog import Quantity
+from slotviz.state.sampling import sample_size
 from slotviz.state.summary import MAX, MEAN, MIN, NONFINITE, RMS, SAMPLE_SIZE, ZEROS, Summary
 
 # A position, a tag, what the tag means, and the fields of a `Summary.Value`.
@@ -92,7 +93,7 @@ def _histograms(history: History) -> Iterator[Entry]:
 
 def _histogram(quantity: Quantity, summary: Summary) -> dict[str, Any]:
     stats, edges = summary.stats.tolist(), summary.edges
-    size = summary.tile.low.size if quantity.sampled else math.prod(quantity.layout.shape)
+    size = sample_size(quantity.layout) if quantity.sampled else math.prod(quantity.layout.shape)
     finite = size - stats[NONFINITE]
     # Log bins hold no zeros, which get a bucket of their own.
     zeros = stats[ZEROS] if summary.log_floor else 0

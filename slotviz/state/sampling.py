@@ -21,6 +21,10 @@ def is_sampled(layout: Layout) -> bool:
     return math.prod(layout.shape) > SAMPLE_SIZE
 
 
+def sample_size(layout: Layout) -> int:
+    return _grid(layout).flat.size if is_sampled(layout) else math.prod(layout.shape)
+
+
 def sample(tensor: Tensor, layout: Layout) -> Array:
     """A copy: of the whole tensor if it is small, else a matrix with an element for each cell."""
     if not is_sampled(layout):

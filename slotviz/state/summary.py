@@ -75,8 +75,9 @@ def summarize_stack(stack: Array, layout: Layout, cells: int) -> list[Summary]:
         order = (0, *(axis + 1 for axis in (*layout.rows, *layout.columns)))
         pictures = stack.reshape(count, *layout.split).transpose(order).reshape(-1, height, width)
         cell = cell_size(height, width, cells)
-        lows = pool_each(np.minimum, pictures, cell)
-        highs = lows if cell == (1, 1) else pool_each(np.maximum, pictures, cell)
+        lows = list(pool_each(np.minimum, pictures, cell))
+        # An unpooled tile's two planes are one object, and so are stored once.
+        highs = lows if cell == (1, 1) else list(pool_each(np.maximum, pictures, cell))
     tiles = (Tile(layout.whole, cell, *pair, None) for pair in zip(lows, highs, strict=True))
     summaries = map(Summary, stats, quantiles, counts, floors.tolist(), tiles)
     return [

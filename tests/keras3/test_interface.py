@@ -157,18 +157,6 @@ def test_an_export_that_cannot_be_made_says_why_and_loses_nothing(trained, tmp_p
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
 
 
-@pytest.fixture
-def shell():
-    from IPython.core.interactiveshell import InteractiveShell
-    from traitlets.config import Config
-
-    shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
-    shell.run_line_magic("load_ext", "slotviz")
-    yield shell
-    shell.reset()
-    InteractiveShell.clear_instance()
-
-
 def test_the_magic_finds_the_one_compiled_model_or_says_why_not(shell):
     with pytest.raises(slotviz.SlotvizError, match="no Keras model"):
         shell.run_line_magic("slotviz", "")

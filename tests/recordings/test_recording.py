@@ -1,7 +1,10 @@
 """Recording, saving, loading and resuming real training."""
 
 import os
+import shutil
 import sqlite3
+import subprocess
+import sys
 import threading
 
 import keras
@@ -9,10 +12,10 @@ import numpy as np
 import pytest
 
 import slotviz
+from slotviz.history.recording_file import Claim, has_writer
 from slotviz.history.recording_writer import Writer
 from tests.browser.lab import wait_until
 from tests.keras3.models import BATCHES, decay, decayed, each_batch, fit, mlp, state_of
-from tests.keras3.test_interface import shell  # noqa: F401
 from tests.recordings.histories import drawn_values, everything
 
 
@@ -242,10 +245,55 @@ def test_bad_options_are_refused_before_anything_is_written(
     assert not os.listdir()
 
 
-def test_the_magic_records_too(shell, tmp_path):  # noqa: F811
+def test_the_magic_records_too(shell, tmp_path):
     shell.user_ns["model"], path = adam(), tmp_path / "my job.slotviz"
     for _ in range(2):
         run = shell.run_line_magic("slotviz", f'--record "{path}" --if-exists resume')
         fit(shell.user_ns["model"])
     run.detach()
     assert slotviz.load(path).learning_rate.steps.tolist() == list(range(2 * BATCHES))
+
+
+def test_saving_amid_a_custom_loop_takes_in_the_latest_step(path):
+    weight, optimizer = keras.Variable(np.ones((4, 4), "f4"), name="w"), keras.optimizers.Adam()
+    run = slotviz.watch([weight], optimizer, budget=1e-6)
+    for gradient in [*[1.0] * 20, np.nan]:
+        optimizer.apply([keras.ops.full((4, 4), gradient)], [weight])
+    saved = slotviz.load(run.save(path))
+    assert saved.frames[-1] == 21
+    assert saved.findings[0].kind == "nonfinite"
+
+
+def test_a_cell_that_builds_its_model_anew_can_overwrite_its_recording(path):
+    for epochs in (1, 2):
+        model = adam()
+        run = slotviz.watch(model, record=path, if_exists="overwrite")
+        fit(model, epochs=epochs)
+    run.detach()
+    assert len(slotviz.load(path).learning_rate) == 2 * BATCHES
+
+
+def test_a_recording_is_no_larger_than_its_frames_in_memory(path):
+    model = mlp("adam", [keras.layers.Dense(size) for size in (60, 60)])
+    with slotviz.watch(model, every=1) as run:
+        fit(model)
+    assert run.save(path).stat().st_size < 1.1 * run._current().nbytes
+
+
+def test_a_writer_whose_folder_was_replaced_leaves_its_successors_lock(tmp_path):
+    first = Claim(tmp_path / "job")
+    (tmp_path / "job-lock").unlink()
+    second = Claim(tmp_path / "job")
+    first.release()
+    assert has_writer(tmp_path / "job")
+    second.release()
+    assert not os.listdir(tmp_path)
+
+
+def test_the_lock_outlasts_a_backup_of_the_folder(path, tmp_path):
+    model = adam()
+    slotviz.watch(model, record=path)
+    shutil.copyfile(f"{path}-lock", tmp_path / "backup")
+    probe = "import sqlite3, sys; sqlite3.connect(sys.argv[1], 0).execute('PRAGMA schema_version')"
+    command = [sys.executable, "-c", probe, f"{path}-lock"]
+    wait_until(lambda: b"is locked" in subprocess.run(command, capture_output=True).stderr, 20)

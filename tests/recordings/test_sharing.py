@@ -161,3 +161,18 @@ def test_the_command_line(tmp_path, capsys):
         status, said = run(*arguments)
         assert status == 2
         assert message in said["error"]
+
+
+def test_rates_are_compared_in_the_latest_segment_that_has_each_step():
+    models = [mlp(keras.optimizers.SGD(0.1)) for _ in "ab"]
+    runs = [slotviz.watch(model) for model in models]
+    comparison = slotviz.compare(*runs)
+    for model in models:
+        fit(model)
+    assert "No hyperparameter differs" in repr(comparison)
+    for model, rate in zip(models, (0.1, 0.001), strict=True):
+        model.optimizer.iterations.assign(5)
+        model.optimizer.learning_rate = rate
+        fit(model)
+        model.optimizer.learning_rate = 0.1
+    assert dict(comparison._origin().differences())["learning rate at step 5"] == ["0.1", "0.001"]

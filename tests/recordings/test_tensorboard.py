@@ -77,3 +77,12 @@ def test_errors_name_the_next_step(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorboard.compat.proto.event_pb2", None)
     with pytest.raises(slotviz.SlotvizError, match="pip install tensorboard"):
         run.to_tensorboard(tmp_path)
+
+
+def test_a_sampled_histogram_counts_the_sample_even_if_its_picture_is_pooled(tmp_path):
+    weight, optimizer = keras.Variable(np.ones((128, 128), "f4"), name="w"), keras.optimizers.SGD()
+    gradient = np.where(np.arange(128) < 64, np.nan, np.ones((128, 128))).astype("f4")
+    with slotviz.watch([weight], optimizer, every=1, memory="1MB") as run:
+        optimizer.apply([keras.ops.array(gradient)], [weight])
+    (event,) = events_in(run.to_tensorboard(tmp_path)).Histograms("w/derived/update")
+    assert event.histogram_value.num == sum(event.histogram_value.bucket) == 2048
