@@ -4,8 +4,10 @@ PYTEST := -m pytest -q
 VIEW_SOURCES := $(shell find src -type f) slotviz/plots/theme.json scripts/bundle.mjs
 OTHER_ENVS := tf215 tf212 jax torch
 export PATH := $(BIN):$(PATH)
+# Without cached bytecode, each kernel that a test starts would compile TensorFlow anew.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo build test test-quick test-all test-install lint format bench bench-findings screenshot locks tools browser
+.PHONY: demo build test test-quick test-all test-install lint format bench bench-findings animation locks tools browser
 
 demo: build
 	$(BIN)/jupyter lab demo.ipynb --ip=127.0.0.1 $$([ "$$(id -u)" = 0 ] && echo --allow-root) $(LAB_FLAGS)
@@ -31,7 +33,7 @@ test-quick: build
 	npm test
 	$(BIN)/python $(PYTEST) -n 2 -m "not slow and not browser" tests/unit tests/keras3
 
-test-install: build browser
+test-install: build browser .envs/lowest/.synced
 	$(BIN)/python $(PYTEST) tests/install/check_install.py
 
 lint: .venv/.synced node_modules/.synced
@@ -55,13 +57,15 @@ bench: build browser
 bench-findings: build
 	$(BIN)/python -m benchmarks.findings
 
-screenshot: build browser
-	$(BIN)/python -m scripts.screenshot
+animation: build browser
+	$(BIN)/python -m scripts.animation
 
 COMPILE := $(UV) pip compile --quiet --universal --no-header --no-annotate
 locks: | $(UV)
 	$(COMPILE) pyproject.toml --python-version 3.10 --extra all --group dev -o locks/dev.txt
 	echo 'ipykernel<7 nest-asyncio' | tr ' ' '\n' | $(COMPILE) - --no-deps -o locks/ipykernel6.txt
+	$(UV) pip compile --quiet --no-header --no-annotate --python-version 3.10 pyproject.toml \
+		--extra all --resolution lowest-direct -o locks/lowest.txt
 	for name in $(OTHER_ENVS); do \
 		$(UV) pip compile --quiet --no-header --no-annotate --python-version 3.11 pyproject.toml \
 			--group $$name -o locks/$$name.txt || exit; \
@@ -96,5 +100,10 @@ node_modules/.synced: package-lock.json | tools
 # TensorFlow 2.15 and earlier have no build for a newer Python. uv fetches 3.11 if it is absent.
 $(OTHER_ENVS:%=.envs/%/.synced): .envs/%/.synced: locks/%.txt | $(UV)
 	$(UV) venv --quiet --clear --python 3.11 $(@D)
+	$(UV) pip sync --quiet --python $(@D) $<
+	touch $@
+
+.envs/lowest/.synced: locks/lowest.txt | $(UV)
+	$(UV) venv --quiet --clear --python 3.10 $(@D)
 	$(UV) pip sync --quiet --python $(@D) $<
 	touch $@

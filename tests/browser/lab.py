@@ -77,6 +77,7 @@ class Lab:
                 "--ServerApp.port_retries=0",
                 f"--ServerApp.root_dir={self.root}",
                 "--LabApp.expose_app_in_browser=True",
+                "--JupyterNotebookApp.expose_app_in_browser=True",
                 "--LabApp.news_url=None",
                 "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
                 "--LabApp.extension_manager=readonly",
@@ -150,13 +151,16 @@ def wait_for_app(page):
 
 
 class Notebook:
-    def __init__(self, lab, page, path, kernel=True):
+    def __init__(self, lab, page, path, kernel=True, in_notebook_7=False):
         self.lab, self.page, self.path, self.folder = lab, page, path, path.parent
         relative = path.relative_to(lab.root).as_posix()
         self._panel = (
             f"[...jupyterapp.shell.widgets('main')].find(w => w.context?.path === '{relative}')"
         )
-        open_page(lab, page, path.parent.name, relative)
+        if in_notebook_7:
+            page.goto(f"{lab.url}/notebooks/{relative}?token={lab.token}")
+        else:
+            open_page(lab, page, path.parent.name, relative)
         self.wait_ready()
         if kernel:
             self.wait("panel.sessionContext.session?.kernel?.status === 'idle'")
