@@ -9,7 +9,6 @@ import numpy as np
 
 from slotviz.analysis.equal_values import BLOCK, Fingerprints, digest, rematch
 from slotviz.analysis.matching import is_within, match, match_slots
-from slotviz.errors import SlotvizError
 from slotviz.optimizers.models import OPTIMIZER_LAYER
 from slotviz.state.catalog import WEIGHT
 from slotviz.state.contents import (
@@ -22,8 +21,7 @@ from slotviz.state.contents import (
     with_progress,
 )
 from slotviz.state.layout import Array
-from slotviz.state.paths import matches
-from slotviz.state.text import listing
+from slotviz.state.paths import matches, require_matches
 
 Status = Literal["same", "different", "missing", "extra", "shape", "pending", "not-stored"]
 FINE = ("same", "pending", "not-stored")
@@ -76,13 +74,7 @@ def compare(
     rtol: float,
     atol: float,
 ) -> list[Pair]:
-    paths = [entry.path for entry in (*a.entries, *b.entries)]
-    for pattern in layers:
-        if not any(matches(path, [pattern]) for path in paths):
-            raise SlotvizError(
-                f"layers={pattern!r} matches no variable. The paths are "
-                f"{listing(dict.fromkeys(paths))}."
-            )
+    require_matches([entry.path for entry in (*a.entries, *b.entries)], layers)
 
     def wanted(*entries: Entry | None) -> bool:
         return not layers or any(entry and matches(entry.path, layers) for entry in entries)

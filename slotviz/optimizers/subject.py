@@ -18,8 +18,8 @@ from slotviz.optimizers.tensors import dtype_name, identity, is_a, is_real, is_v
 from slotviz.optimizers.tree import Node, tree_of
 from slotviz.state.catalog import VALUE, WEIGHT, Catalog, Key, OptimizerInfo, Quantity, Variable
 from slotviz.state.layout import Array, Axes, Tensor, layout_of
-from slotviz.state.paths import Namer, join, matches
-from slotviz.state.text import listing, type_name
+from slotviz.state.paths import Namer, join, matches, require_matches
+from slotviz.state.text import type_name
 
 _FROZEN = "A frozen layer has no slots. To train it, set trainable = True and compile again."
 _UNINITIALIZED = (
@@ -103,12 +103,8 @@ class Subject:
             )
 
     def require_matches(self) -> None:
-        paths = [entry.path for entry in self.model_variables()] if self._layers else []
-        for pattern in self._layers if paths else ():
-            if not any(matches(path, [pattern]) for path in paths):
-                raise SlotvizError(
-                    f"layers={pattern!r} matches no variable. The paths are {listing(paths)}."
-                )
+        if self._layers and (entries := self.model_variables()):
+            require_matches([entry.path for entry in entries], self._layers)
 
     def inventory(self) -> Inventory:
         self._wake()

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
+from slotviz.errors import SlotvizError
+from slotviz.state.text import listing
+
 
 class Namer:
     """Hands out each name once. Later takers get `#2`, `#3` and so on."""
@@ -32,3 +35,12 @@ def matches(path: str, patterns: Sequence[str]) -> bool:
         or fnmatchcase(path, f"{pattern.rstrip('/')}/*")
         for pattern in patterns
     )
+
+
+def require_matches(paths: Sequence[str], layers: Sequence[str]) -> None:
+    for pattern in layers:
+        if not any(matches(path, [pattern]) for path in paths):
+            raise SlotvizError(
+                f"layers={pattern!r} matches no variable. The paths are "
+                f"{listing(dict.fromkeys(paths))}."
+            )
