@@ -13,6 +13,7 @@ from slotviz.loops import call_site
 from slotviz.loops.graph_plan import Plan, ancestors, can_ride_along, plan
 from slotviz.loops.ledger import rate_key
 from slotviz.loops.patches import Call, Patches, Steps
+from slotviz.optimizers.optimizer_v2 import prepared_rates
 from slotviz.optimizers.session_subject import SessionSubject, keras_backends
 from slotviz.optimizers.tensors import is_a, is_variable, raw
 from slotviz.optimizers.tree import Node
@@ -116,9 +117,7 @@ class SessionFeed:
         yield
         for node in self._root.walk():
             if node.adapter.optimizer is call.target and is_a(call.target, "OptimizerV2"):
-                self._prepared += [
-                    each["lr_t"] for each in (call.result or {}).values() if "lr_t" in each
-                ]
+                self._prepared += prepared_rates(call.result)
         self._collector.structure_changed()
 
     def _closing(self, call: Call) -> Steps:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from slotviz.optimizers import meanings as m
-from slotviz.optimizers.adapter import Adapter, Slot
-from slotviz.optimizers.tensors import is_a, is_tf_variable, is_variable, raw
+from slotviz.optimizers.keyed import KeyedAdapter
+from slotviz.optimizers.tensors import is_a, is_variable
 from slotviz.state.layout import Array
 
 MEANINGS = {
@@ -19,7 +19,12 @@ MEANINGS = {
 }
 
 
-class OptimizerV2(Adapter):
+def prepared_rates(prepared: Mapping[Any, Any] | None) -> list[Any]:
+    """The rates in what `_prepare` returned: one for each device and dtype."""
+    return [each["lr_t"] for each in (prepared or {}).values() if "lr_t" in each]
+
+
+class OptimizerV2(KeyedAdapter):
     update_point = "_prepare"
     update_rule = ("_resource_apply_dense", "_resource_apply_sparse", "_prepare_local")
     meanings = MEANINGS
@@ -31,7 +36,7 @@ class OptimizerV2(Adapter):
 
     @property
     def built(self) -> bool:
-        return bool(self.state.get("_slots")) or self.counter is not None
+        return bool(self.table) or self.counter is not None
 
     @property
     def counter(self) -> Any:
@@ -42,8 +47,7 @@ class OptimizerV2(Adapter):
         return self._hyper.get("learning_rate", self._hyper.get("lr"))
 
     def applied_rate(self, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Any:
-        prepared = [each["lr_t"] for each in (result or {}).values() if "lr_t" in each]
-        if prepared:
+        if prepared := prepared_rates(result):
             return max(prepared, key=lambda rate: rate.dtype.size)
         # A subclass that prepares its own way. Calling a function again could change its answer.
         if is_variable(self.rate_setting) and not self.state.get("_initial_decay"):
@@ -73,25 +77,12 @@ class OptimizerV2(Adapter):
     def has_momentum(self) -> bool | None:
         return self.state.get("_momentum")
 
-    def _slots_of(self, variable: Any) -> Mapping[str, Any]:
-        variable = raw(variable)
-        if not is_tf_variable(variable):
-            return {}
+    def look_up(self, variable: Any) -> Mapping[str, Any]:
         key = variable._shared_name if variable._in_graph_mode else variable._unique_id
-        return self.state.get("_slots", {}).get(key, {})
+        return self.table.get(key, {})
 
-    def trains(self, variable: Any) -> bool:
-        return bool(self._slots_of(variable))
-
-    def trained(self, candidates: Sequence[Any]) -> list[Any]:
-        # Without slots of the usual kind it keeps no record, and a probe would change nothing.
-        return super().trained(candidates) or [v for v in candidates if v.trainable and self.built]
+    def named_slots(self) -> Iterator[tuple[str, Any]]:
+        return (item for slots in self.table.values() for item in slots.items())
 
     def trained_count(self) -> int | None:
-        return len(self.state.get("_slots", ()))
-
-    def known_slots(self, candidates: Sequence[Any]) -> Iterator[Slot]:
-        for variable in candidates:
-            yield from (Slot(variable, *item) for item in self._slots_of(variable).items())
-        for slots in self.state.get("_slots", {}).values():
-            yield from (Slot(None, *item) for item in slots.items())
+        return len(self.table)

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from slotviz.optimizers import meanings as m
-from slotviz.optimizers.adapter import Adapter, Slot
-from slotviz.optimizers.tensors import is_a, is_tf_variable, is_variable, raw
+from slotviz.optimizers.keyed import KeyedAdapter
+from slotviz.optimizers.tensors import is_a, is_variable
 from slotviz.state.catalog import Meaning
 
 MEANINGS = {
@@ -35,7 +35,7 @@ _PREPARED_RATES = ("_lr_t", "_learning_rate_tensor", "_learning_rate_t", "_lr_te
 _RATES = ("_lr", "_learning_rate", "learning_rate", "lr")
 
 
-class TrainV1(Adapter):
+class TrainV1(KeyedAdapter):
     update_point = "_prepare"
     update_rule = (
         "_apply_dense",
@@ -56,7 +56,7 @@ class TrainV1(Adapter):
     @property
     def built(self) -> bool:
         prepared = self._first(_PREPARED_RATES) is not None
-        return prepared or any(self.state.get("_slots", {}).values())
+        return prepared or any(self.table.values())
 
     @property
     def rate_setting(self) -> Any:
@@ -84,29 +84,13 @@ class TrainV1(Adapter):
     def has_momentum(self) -> bool | None:
         return None  # It keeps the accumulator even at momentum 0.
 
-    def _slots_of(self, variable: Any) -> dict[str, Any]:
-        if not is_tf_variable(raw(variable)):
-            return {}
-        get_slot = next(
-            k for k in type(self.optimizer).__mro__[::-1] if "get_slot" in vars(k)
-        ).get_slot  # type: ignore[attr-defined]
-        found = {
-            name: get_slot(self.optimizer, raw(variable), name)
-            for name in self.state.get("_slots", ())
-        }
+    def look_up(self, variable: Any) -> Mapping[str, Any]:
+        base: Any = next(k for k in type(self.optimizer).__mro__[::-1] if "get_slot" in vars(k))
+        found = {name: base.get_slot(self.optimizer, variable, name) for name in self.table}
         return {name: slot for name, slot in found.items() if slot is not None}
 
-    def trains(self, variable: Any) -> bool:
-        return bool(self._slots_of(variable))
-
-    def trained(self, candidates: Sequence[Any]) -> list[Any]:
-        return super().trained(candidates) or [v for v in candidates if v.trainable and self.built]
+    def named_slots(self) -> Iterator[tuple[str, Any]]:
+        return ((name, slot) for name, slots in self.table.items() for slot in slots.values())
 
     def trained_count(self) -> int | None:
-        return max(map(len, self.state.get("_slots", {}).values()), default=0)
-
-    def known_slots(self, candidates: Sequence[Any]) -> Iterator[Slot]:
-        for variable in candidates:
-            yield from (Slot(variable, *item) for item in self._slots_of(variable).items())
-        for name, slots in self.state.get("_slots", {}).items():
-            yield from (Slot(None, name, slot) for slot in slots.values())
+        return max(map(len, self.table.values()), default=0)
