@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import tensorflow as tf
-from tensorflow.python.eager import context
 
 from slotviz.checks import against as comparison
 from slotviz.checks import running, saving, sparse, tracing
@@ -17,6 +16,7 @@ from slotviz.checks.items import Item
 from slotviz.checks.report import Report
 from slotviz.checks.trial import functions_run_eagerly
 from slotviz.errors import SlotvizError
+from slotviz.optimizers.private import from_tensorflow, stored
 from slotviz.optimizers.probe import is_probing, isolated
 
 T = TypeVar("T")
@@ -105,7 +105,8 @@ def _unlogged() -> Iterator[None]:
 @contextlib.contextmanager
 def _seeds_kept() -> Iterator[None]:
     """After `tf.random.set_seed`, each eager random op draws its own seed from this stream."""
-    stream = getattr(context.context(), "_rng", None)
+    is_seeded = from_tensorflow("global_seed")() is not None
+    stream = stored(from_tensorflow("context")(), "_rng") if is_seeded else None
     state = stream and stream.getstate()
     try:
         yield

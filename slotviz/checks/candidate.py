@@ -163,7 +163,7 @@ def _by_signature(original: Any) -> Any:
     """Passes the constructor each attribute that is named like one of its parameters."""
     adapter = tree_of(original).adapter
     values = {name.lstrip("_"): value for name, value in adapter.state.items()}
-    values |= adapter.state.get("_hyper", {})
+    values |= adapter.hyper
     if adapter.rate_setting is not None:
         values |= dict.fromkeys(("learning_rate", "lr"), adapter.rate_setting)
     names = inspect.signature(type(original).__init__).parameters.keys() & values.keys()

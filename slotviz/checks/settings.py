@@ -44,7 +44,7 @@ def stored_values(optimizer: Any) -> Iterator[tuple[Key, MutableMapping[str, Any
         yield from (
             (Key(place, name), state) for name in list(state) if not _LEFT_OUT.fullmatch(name)
         )
-        hyper = state.get("_hyper", {})
+        hyper = node.adapter.hyper
         yield from ((Key(place, name, True), hyper) for name in list(hyper))
 
 
@@ -88,9 +88,9 @@ def private_copy(value: Any) -> Any:
 def transfer(source: Any, target: Any, keys: list[Key]) -> None:
     """Gives `target` these settings of `source`."""
     sources = dict(stored_values(source))
-    states = [node.adapter.state for node in tree_of(target).walk()]
-    for key in (key for key in keys if key.place < len(states)):
-        holder = states[key.place]["_hyper"] if key.is_hyper else states[key.place]
+    adapters = [node.adapter for node in tree_of(target).walk()]
+    for key in (key for key in keys if key.place < len(adapters)):
+        holder = adapters[key.place].hyper if key.is_hyper else adapters[key.place].state
         value, present = private_copy(sources[key][key.name]), holder.get(key.name)
         if is_variable(present) and not callable(value):
             raw(present).assign(tf.cast(value, raw(present).dtype))

@@ -15,7 +15,7 @@ import tensorflow as tf
 from slotviz.compat.support import is_caller_keras, is_schedule, unconverted_methods, unsupported
 from slotviz.errors import SlotvizError
 from slotviz.optimizers.rebased import keras_of
-from slotviz.optimizers.tensors import is_variable, raw, to_array
+from slotviz.optimizers.tensors import is_variable, raw, to_array, unique_id
 from slotviz.state.text import listing, unknown
 
 _RATE_NAMES = ("learning_rate", "lr")
@@ -265,8 +265,8 @@ class State:
         variable = raw(variable)
         for holder in (variable, getattr(variable, "_handle", None)):
             if hasattr(holder, "_distributed_container"):
-                return holder._distributed_container()._unique_id  # type: ignore[union-attr]
-        return variable._unique_id
+                return unique_id(holder._distributed_container())  # type: ignore[union-attr]
+        return unique_id(variable)
 
     def _initial_value(self, initializer: Any, shape: Any, dtype: Any) -> Any:
         if isinstance(initializer, (str, type)):

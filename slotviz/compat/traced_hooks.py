@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from slotviz.loops.patches import unconverted
+from slotviz.optimizers.tensors import unique_id
 
 
 def trace_hooks_for_each_variable(kind: type) -> None:
@@ -35,7 +36,7 @@ def _for_each_variable(original: Any) -> Any:
     @functools.wraps(body)
     def hook(self: Any, *args: Any, **kwargs: Any) -> Any:
         given = (*args, *kwargs.values())
-        key = " ".join(each._unique_id for each in given if isinstance(each, tf.Variable))
+        key = " ".join(unique_id(each) for each in given if isinstance(each, tf.Variable))
         return traced.__get__(self, type(self))(key, args, kwargs)
 
     hook.python_function = body  # type: ignore[attr-defined]

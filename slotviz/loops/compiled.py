@@ -7,6 +7,7 @@ from typing import Any
 
 from slotviz.loops.journal import Journal
 from slotviz.optimizers.dataflow import flatten_function
+from slotviz.optimizers.private import from_tensorflow
 from slotviz.optimizers.tensors import captured_by, handle_ids
 from slotviz.optimizers.tree import Node
 
@@ -26,9 +27,7 @@ class Verdict:
 
 def function_classes() -> tuple[type, type]:
     """The classes of a `tf.function` and of one of its traces."""
-    from tensorflow.python.eager import def_function, function
-
-    return def_function.Function, function.ConcreteFunction
+    return from_tensorflow("Function"), from_tensorflow("ConcreteFunction")
 
 
 def trace_count(function: Any) -> int:
@@ -40,12 +39,11 @@ def traces_of(function: Any) -> list[Any]:
     """The public ways to list them would trace a function that has an input signature."""
     if isinstance(function, function_classes()[1]):
         return [function]
-    state = vars(function)
-    if "_function_cache" in state:
-        return list(state["_function_cache"].values())
+    holders, state = [function], vars(function)
     # TensorFlow 2.12 and 2.13 keep two caches.
-    compilers = (state["_variable_creation_fn"], state["_no_variable_creation_fn"])
-    return [trace for each in compilers if each for trace in each._function_cache.values()]
+    if "_function_cache" not in state and "_variable_creation_fn" in state:
+        holders = [function._variable_creation_fn, function._no_variable_creation_fn]
+    return [trace for each in holders if each for trace in each._function_cache.values()]
 
 
 class Classifier:

@@ -6,11 +6,12 @@ import uuid
 from dataclasses import dataclass
 from typing import Any
 
+from slotviz.optimizers.private import from_tensorflow
+
 
 def is_exporting() -> bool:
     """A function that is traced for the export itself gets nothing of slotviz's."""
-    context = sys.modules.get("tensorflow.python.saved_model.save_context")
-    return bool(context and context.in_save_context())
+    return bool(sys.modules.get("tensorflow") and from_tensorflow("in_save_context")())
 
 
 def exportable_handle(variable: Any) -> Any:

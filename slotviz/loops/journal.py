@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from slotviz.loops.exporting import exportable_handle
+from slotviz.optimizers.private import from_tensorflow
 from slotviz.optimizers.tensors import to_array
 from slotviz.state.layout import Array
 
@@ -149,7 +150,5 @@ def _new_variable(initial: Array) -> Any:
     import tensorflow as tf
 
     # `tf.Variable` would be mirrored by a strategy, and would make `tf.function` trace twice.
-    from tensorflow.python.ops.resource_variable_ops import ResourceVariable
-
     with tf.init_scope():
-        return ResourceVariable(initial, trainable=False, name="slotviz")
+        return from_tensorflow("ResourceVariable")(initial, trainable=False, name="slotviz")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from slotviz.optimizers.adapter import Adapter
+from slotviz.optimizers.adapter import RATE_ATTRIBUTE, Adapter
 from slotviz.optimizers.dataflow import Op, flatten_function, is_write
 from slotviz.optimizers.keras3 import Keras3
 from slotviz.optimizers.probe import trace_update
@@ -25,7 +25,7 @@ def best_reader(
         return replace(reader, applied=True)
     if isinstance(adapter, Keras3):  # The graph may still use a variable that has been replaced.
         for read in _replaced_rates(graphs[0]):
-            if _computed_by(graphs, adapter, trained[-1], {"_learning_rate": read}):
+            if _computed_by(graphs, adapter, trained[-1], {RATE_ATTRIBUTE: read}):
                 return replace(value_reader(adapter, read, scalar), applied=True)
     return reader
 

@@ -58,6 +58,14 @@ class BusyChannel:
             logging.getLogger("slotviz").debug("Dropped a message from a view.", exc_info=True)
 
 
+def _receiver(kernel: Any) -> Any:
+    return getattr(getattr(kernel, "shell_stream", None), "_recv_callback", None)
+
+
+def _queue(kernel: Any) -> Any:
+    return getattr(getattr(kernel, "msg_queue", None), "_queue", None)
+
+
 class _Intercept(BusyChannel):
     """ipykernel 7 receives on a thread of its own, where slotviz can answer at once."""
 
@@ -66,12 +74,11 @@ class _Intercept(BusyChannel):
     @staticmethod
     def fits(kernel: Any) -> bool:
         thread = getattr(kernel, "shell_channel_thread", None)
-        receiver = getattr(getattr(kernel, "shell_stream", None), "_recv_callback", None)
-        return hasattr(thread, "io_loop") and inspect.iscoroutinefunction(receiver)
+        return hasattr(thread, "io_loop") and inspect.iscoroutinefunction(_receiver(kernel))
 
     def __init__(self, kernel: Any) -> None:
         super().__init__(kernel)
-        kernels_own = kernel.shell_stream._recv_callback
+        kernels_own = _receiver(kernel)
 
         async def receive(frames: Any) -> None:
             if handler := self._handler_for(frames):
@@ -92,7 +99,7 @@ class _Pump(BusyChannel):
 
     @staticmethod
     def fits(kernel: Any) -> bool:
-        queue = getattr(getattr(kernel, "msg_queue", None), "_queue", None)
+        queue = _queue(kernel)
         return isinstance(queue, deque) and hasattr(getattr(kernel, "shell_stream", None), "flush")
 
     def pump(self) -> None:
@@ -105,7 +112,7 @@ class _Pump(BusyChannel):
 
         self._next_pump = monotonic() + _PUMP_INTERVAL
         self._kernel.shell_stream.flush(zmq.POLLIN)
-        queue = self._kernel.msg_queue._queue
+        queue = _queue(self._kernel)
         for entry in list(queue):
             arguments = entry[-1]
             if arguments and (handler := self._handler_for(arguments[0])):

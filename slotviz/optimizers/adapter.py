@@ -11,6 +11,8 @@ from slotviz.state.catalog import Meaning
 from slotviz.state.layout import Array
 
 UNDESCRIBED = Meaning("A slot of a custom optimizer. Say what it holds with slotviz.describe.")
+# Where an optimizer keeps its rate (Keras 2.11 and later), and the strategy it was made under.
+RATE_ATTRIBUTE, STRATEGY_ATTRIBUTE = "_learning_rate", "_distribution_strategy"
 _NOT_HYPERPARAMETERS = {"name", "built", "jit_compile", "is_legacy_optimizer", "use_locking"}
 
 
@@ -52,6 +54,11 @@ class Adapter:
         return vars(self.optimizer)
 
     @property
+    def hyper(self) -> dict[str, Any]:
+        """What OptimizerV2's `_set_hyper` has stored."""
+        return self.state.get("_hyper", {})
+
+    @property
     def class_name(self) -> str:
         return type(self.optimizer).__name__
 
@@ -87,6 +94,10 @@ class Adapter:
     def decayed(self, rates: Array, counters: Array) -> Array:
         """What the optimizer makes of its rate setting, at these counter values."""
         return rates
+
+    def key_of(self, variable: Any) -> Any:
+        """What a Keras optimizer files a variable under."""
+        return self.optimizer._var_key(variable)
 
     def trains(self, variable: Any) -> bool:
         return False

@@ -1,13 +1,13 @@
 """Reading many small TensorFlow variables in one op, since an op costs more than their summary."""
 
 import math
-import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from slotviz.optimizers.on_device import on_device
+from slotviz.optimizers.private import from_tensorflow
 from slotviz.optimizers.tensors import is_plain, raw, shape_of, to_array, to_tensor
 from slotviz.state.layout import Array, Tensor
 
@@ -36,14 +36,13 @@ def _read_together(variables: list[Any]) -> Iterator[Array]:
     if not variables:
         return iter(())
     try:  # The op has no public name.
-        eager = sys.modules["tensorflow.python.eager.execute"]
-        context = sys.modules["tensorflow.python.eager.context"].context()
+        execute, context = from_tensorflow("execute"), from_tensorflow("context")()
         handles, types = (
             [v.handle for v in variables],
             [v.dtype.as_datatype_enum for v in variables],
         )
         attributes = ("N", len(handles), "dtypes", types)
-        values = eager.execute(b"_ReadVariablesOp", len(handles), handles, attributes, context)
+        values = execute(b"_ReadVariablesOp", len(handles), handles, attributes, context)
     except Exception:
         return map(to_array, variables)
     return map(np.asarray, values)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from slotviz.errors import SlotvizError
+from slotviz.optimizers.adapter import STRATEGY_ATTRIBUTE
 from slotviz.optimizers.attributes import held
 from slotviz.optimizers.models import containers, is_container
 from slotviz.optimizers.subject import Subject
@@ -55,13 +56,16 @@ def _strategies(subject: Subject) -> list[Any]:
     found = [*map(_strategy_of_variable, variables)]
     for owner in (subject.model, subject.optimizer):  # Keras notes the scope they were made in.
         state = getattr(owner, "__dict__", {})
-        found += [state.get("_distribute_strategy"), state.get("_distribution_strategy")]
+        found += [state.get("_distribute_strategy"), state.get(STRATEGY_ATTRIBUTE)]
     tf = sys.modules.get("tensorflow")
     return [*found, tf.distribute.get_strategy()] if tf and not variables else found
 
 
 def _strategy_of_variable(variable: Any) -> Any:
-    return getattr(raw(variable), "_distribute_strategy", None)
+    variable = raw(variable)
+    if is_a(variable, "DistributedVariable"):  # With no answer, each worker would act as the chief.
+        return variable.distribute_strategy
+    return getattr(variable, "_distribute_strategy", None)
 
 
 def _has_several_workers(strategy: Any) -> bool:

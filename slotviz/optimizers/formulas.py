@@ -146,6 +146,6 @@ def decay_exclusions(adapter: Adapter) -> list[str]:
 
 def is_decayed(adapter: Adapter, variable: Any) -> bool:
     listed = adapter.state.get("_exclude_from_weight_decay") or ()
-    if listed and adapter.optimizer._var_key(variable) in listed:
+    if listed and adapter.key_of(variable) in listed:
         return False
     return not any(re.search(pattern, variable.name) for pattern in decay_exclusions(adapter))

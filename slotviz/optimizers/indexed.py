@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
-from slotviz.optimizers.adapter import Adapter, Slot
+from slotviz.optimizers.adapter import RATE_ATTRIBUTE, Adapter, Slot
 from slotviz.optimizers.attributes import Route
 from slotviz.optimizers.tensors import shape_of
 
@@ -19,7 +19,7 @@ class IndexedAdapter(Adapter):
 
     @property
     def rate_setting(self) -> Any:
-        return self.state.get("_learning_rate")
+        return self.state.get(RATE_ATTRIBUTE)
 
     def index_of(self, variable: Any) -> int | None:
         raise NotImplementedError

@@ -42,6 +42,10 @@ class Keras2(IndexedAdapter):
     slot_lists = SLOT_LISTS
 
     @property
+    def _indices(self) -> Mapping[Any, int]:
+        return self.state.get("_index_dict", {})
+
+    @property
     def built(self) -> bool:
         return "_index_dict" in self.state
 
@@ -53,12 +57,13 @@ class Keras2(IndexedAdapter):
         return [*super().settings(), self.state.get("_current_learning_rate")]
 
     def index_of(self, variable: Any) -> int | None:
-        if not hasattr(variable, "_unique_id"):
+        try:
+            return self._indices.get(self.key_of(variable))
+        except AttributeError:  # A kind of variable that Keras 2 cannot train.
             return None
-        return self.state.get("_index_dict", {}).get(self.optimizer._var_key(variable))
 
     def trained_count(self) -> int | None:
-        return len(self.state.get("_index_dict", ()))
+        return len(self._indices)
 
     def is_labelled_for(self, slot: Any, variable: Any) -> bool:
         return bool(slot.name.endswith(f"/{variable.name}"))

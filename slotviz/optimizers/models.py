@@ -8,6 +8,7 @@ from typing import Any
 
 from slotviz.errors import SlotvizError
 from slotviz.optimizers.attributes import held
+from slotviz.optimizers.private import stored
 from slotviz.optimizers.tensors import identity, is_a, is_tf_variable, is_variable, lineage, raw
 from slotviz.state.layout import Axes
 from slotviz.state.paths import Namer, join
@@ -138,12 +139,14 @@ def _is_optimizer(value: object) -> bool:
 def _own_variables(container: Any) -> Iterator[tuple[str, Any]]:
     if is_a(container, "Layer"):
         state = vars(container)
-        suffix = "variables" if "_trainable_variables" in state else "weights"
-        tracked = [*state[f"_trainable_{suffix}"], *state[f"_non_trainable_{suffix}"]]
+        is_keras3 = "_trainable_variables" in state or is_a(container, "Operation")
+        suffix = "variables" if is_keras3 else "weights"
+        tracked = [
+            *stored(container, f"_trainable_{suffix}"),
+            *stored(container, f"_non_trainable_{suffix}"),
+        ]
         owned = [("", variable) for variable in tracked]
-        if (
-            suffix == "variables"
-        ):  # Keras 3 does not track raw variables, but a loop can train them.
+        if is_keras3:  # Keras 3 does not track raw variables, but a loop can train them.
             owned += [item for item in list(state.items()) if is_tf_variable(item[1])]
     else:
         found = held(

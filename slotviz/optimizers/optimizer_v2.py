@@ -5,7 +5,7 @@ from typing import Any
 
 from slotviz.optimizers import meanings as m
 from slotviz.optimizers.keyed import KeyedAdapter
-from slotviz.optimizers.tensors import is_a, is_variable
+from slotviz.optimizers.tensors import in_graph_mode, is_a, is_variable, unique_id
 from slotviz.state.layout import Array
 
 MEANINGS = {
@@ -31,8 +31,8 @@ class OptimizerV2(KeyedAdapter):
     indexes = ("_weights",)
 
     @property
-    def _hyper(self) -> Mapping[str, Any]:
-        return self.state.get("_hyper", {})
+    def _decay(self) -> float:
+        return self.state.get("_initial_decay", 0)
 
     @property
     def built(self) -> bool:
@@ -44,13 +44,13 @@ class OptimizerV2(KeyedAdapter):
 
     @property
     def rate_setting(self) -> Any:
-        return self._hyper.get("learning_rate", self._hyper.get("lr"))
+        return self.hyper.get("learning_rate", self.hyper.get("lr"))
 
     def applied_rate(self, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Any:
         if prepared := prepared_rates(result):
             return max(prepared, key=lambda rate: rate.dtype.size)
         # A subclass that prepares its own way. Calling a function again could change its answer.
-        if is_variable(self.rate_setting) and not self.state.get("_initial_decay"):
+        if is_variable(self.rate_setting) and not self._decay:
             return self.rate_setting
         if is_variable(self.rate_setting) or is_a(self.rate_setting, "LearningRateSchedule"):
             return self.optimizer._decayed_lr("float32")
@@ -62,15 +62,15 @@ class OptimizerV2(KeyedAdapter):
         return tf.cast(counter, tf.float32)
 
     def decayed(self, rates: Array, counters: Array) -> Array:
-        decay = 0 if "Nadam" in self.builtin_names() else self.state.get("_initial_decay", 0)
+        decay = 0 if "Nadam" in self.builtin_names() else self._decay
         return rates / (1 + decay * counters)
 
     def settings(self) -> list[Any]:
-        return [value for value in self._hyper.values() if is_variable(value)]
+        return [value for value in self.hyper.values() if is_variable(value)]
 
     def hyperparameters(self) -> dict[str, Any]:
-        values = {**super().hyperparameters(), **self._hyper}
-        if not self.state.get("_initial_decay"):
+        values = {**super().hyperparameters(), **self.hyper}
+        if not self._decay:
             values.pop("decay", None)
         return values
 
@@ -78,7 +78,7 @@ class OptimizerV2(KeyedAdapter):
         return self.state.get("_momentum")
 
     def look_up(self, variable: Any) -> Mapping[str, Any]:
-        key = variable._shared_name if variable._in_graph_mode else variable._unique_id
+        key = variable._shared_name if in_graph_mode(variable) else unique_id(variable)
         return self.table.get(key, {})
 
     def named_slots(self) -> Iterator[tuple[str, Any]]:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from slotviz.optimizers.adapter import RATE_ATTRIBUTE, STRATEGY_ATTRIBUTE
 from slotviz.optimizers.attributes import is_helper
 from slotviz.optimizers.dataflow import Op, flatten_function
 from slotviz.optimizers.tensors import (
@@ -20,6 +21,7 @@ from slotviz.optimizers.tensors import (
     is_variable,
     raw,
     replicas,
+    rewrapped,
     shape_of,
 )
 from slotviz.optimizers.tree import is_optimizer, tree_of
@@ -149,9 +151,7 @@ def _first_replica(variable: Any) -> Any:
         return variable
     if is_tf_variable(variable):
         return first
-    wrapper = object.__new__(type(variable))
-    vars(wrapper).update(vars(variable), _value=first)
-    return wrapper
+    return rewrapped(variable, first)
 
 
 def trace(function: Callable[..., Any], *specs: Any) -> Any:
@@ -179,13 +179,13 @@ def trace_update(
 
         twin = stand_in(optimizer)
         for node in tree_of(twin).walk():  # A rate function may keep its state in a global.
-            for holder in (node.adapter.state, node.adapter.state.get("_hyper", {})):
-                for name in ("_learning_rate", "learning_rate", "_lr"):
+            for holder in (node.adapter.state, node.adapter.hyper):
+                for name in (RATE_ATTRIBUTE, "learning_rate", "_lr"):
                     if isinstance(holder.get(name), (FunctionType, MethodType)):
                         holder[name] = lambda: 0.001
         vars(twin).update(change or {})
-        if "_distribution_strategy" in vars(twin):
-            vars(twin)["_distribution_strategy"] = tf.distribute.get_strategy()
+        if STRATEGY_ATTRIBUTE in vars(twin):
+            vars(twin)[STRATEGY_ATTRIBUTE] = tf.distribute.get_strategy()
 
         targets = list(map(_first_replica, variables))
 

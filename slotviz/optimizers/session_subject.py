@@ -12,7 +12,15 @@ from slotviz.optimizers.dataflow import Op, flatten
 from slotviz.optimizers.models import ModelVariable, model_variables
 from slotviz.optimizers.ownership import Users, users_in_graph
 from slotviz.optimizers.subject import Subject
-from slotviz.optimizers.tensors import identity, is_a, is_tf_variable, is_variable, raw, shape_of
+from slotviz.optimizers.tensors import (
+    identity,
+    in_graph_mode,
+    is_a,
+    is_tf_variable,
+    is_variable,
+    raw,
+    shape_of,
+)
 from slotviz.state.layout import Array, Tensor
 from slotviz.state.text import type_name
 
@@ -40,14 +48,18 @@ def subject_of(
         session = session._tf_sess()
     if session is not None and not is_a(session, "BaseSession"):
         raise SlotvizError(f"session= takes a tf.compat.v1.Session, not a {type_name(session)}.")
-    if session is not None and session._closed:
+    if _is_closed(session):
         raise SlotvizError("This session is closed. Pass one that is still open.")
     return SessionSubject(model, optimizer, layers, session, untrained_too)
 
 
+def _is_closed(session: Any) -> bool:
+    return session is not None and bool(session._closed)
+
+
 def _in_graph_mode(model: Any) -> bool:
     if isinstance(model, (list, tuple)) and model and is_tf_variable(model[0]):
-        return bool(getattr(model[0], "_in_graph_mode", True))
+        return in_graph_mode(model[0])
     return not sys.modules["tensorflow"].compat.v1.executing_eagerly_outside_functions()
 
 
@@ -71,7 +83,7 @@ class SessionSubject(Subject):
 
     @property
     def is_gone(self) -> bool:
-        return super().is_gone or bool(self._session is not None and self._session._closed)
+        return super().is_gone or _is_closed(self._session)
 
     def release(self) -> None:
         super().release()

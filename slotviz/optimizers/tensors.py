@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from slotviz.optimizers.private import PACKAGES
 from slotviz.state.layout import Array, Tensor
 
-_FRAMEWORKS = ("keras", "tf_keras", "tensorflow")
 # Finding out whether TensorFlow copies a matrix at every read costs two copies, once. A small
 # one is not worth the trouble, and a huge one is not worth the risk.
 _TESTED_FROM, _ALWAYS_SLICED_FROM = 1 << 20, 20_000_000
@@ -20,7 +20,7 @@ _SLICE_ELEMENTS = 1 << 20
 
 
 def is_framework_class(kind: type) -> bool:
-    return str(kind.__module__).partition(".")[0] in _FRAMEWORKS
+    return str(kind.__module__).partition(".")[0] in PACKAGES
 
 
 @functools.lru_cache(maxsize=1024)
@@ -56,8 +56,23 @@ def raw(variable: Any) -> Any:
     kind: Any = type(variable)
     if _is_tf_variable_class(kind):
         return variable._variable if "AutoCastVariable" in lineage(kind) else variable
-    stored = getattr(variable, "_value", None)  # `.value` would cast under mixed precision.
-    return stored if is_tf_variable(stored) else variable
+    held = getattr(variable, "_value", None)  # `.value` would cast under mixed precision.
+    return held if is_tf_variable(held) else variable
+
+
+def rewrapped(variable: Any, value: Any) -> Any:
+    """A copy of a Keras 3 variable that holds another `tf.Variable`."""
+    wrapper = object.__new__(type(variable))
+    vars(wrapper).update(vars(variable), _value=value)
+    return wrapper
+
+
+def unique_id(variable: Any) -> str:
+    return variable._unique_id
+
+
+def in_graph_mode(variable: Any) -> bool:
+    return bool(variable._in_graph_mode)
 
 
 def is_plain(variable: Any) -> bool:
@@ -72,7 +87,10 @@ def identity(variable: Any) -> int:
 def label(variable: Any) -> Hashable:
     """Like `identity`, but also equal for a `tf.function`'s stand-in for an argument."""
     variable = raw(variable)
-    return ("variable", getattr(variable, "_unique_id", None) or id(variable))
+    try:
+        return ("variable", unique_id(variable) or id(variable))
+    except AttributeError:  # A reference variable, or one of another backend.
+        return ("variable", id(variable))
 
 
 def replicas(variable: Any) -> tuple[Any, ...]:
@@ -125,9 +143,9 @@ def to_array(value: Any) -> Array:
             return np.asarray(combine(copies, 0) if combine else copies[0])
         return np.asarray(replicas(value)[0].value())
     if is_variable(value):
-        if value._value is None:
+        if (held := value._value) is None:
             raise LookupError(f"{value.path} is in use by the backend")
-        value = value._value
+        value = held
     if type(value).__module__.startswith("torch"):
         return np.asarray(sys.modules["keras"].ops.convert_to_numpy(value))
     # JAX cannot reuse a buffer that NumPy still points into.
