@@ -1,12 +1,14 @@
 """`slotviz.Callback`. Importing this imports Keras."""
 
 import inspect
+import logging
 from typing import Any
 
 import keras
 
 from slotviz.errors import SlotvizError
 from slotviz.loops.keras_callbacks import Relay
+from slotviz.optimizers.private import MissingNameError
 from slotviz.run import Run
 from slotviz.watching import watch
 
@@ -33,11 +35,12 @@ class Callback(Relay, keras.callbacks.Callback):
             ) from None
         self._options = options
         self._run: Run | None = None
+        self._missing: MissingNameError | None = None
 
     @property
     def run(self) -> Run:
         if self._run is None:
-            raise SlotvizError(
+            raise self._missing or SlotvizError(
                 "This callback has no run yet. Pass it to fit(callbacks=[...]) first."
             )
         return self._run
@@ -46,7 +49,12 @@ class Callback(Relay, keras.callbacks.Callback):
         self.hooks = None
         collector = self._run._collector if self._run else None
         if not (collector and collector.subject.model is self.model and collector.feed):
-            self._run = watch(self.model, **self._options)
+            try:
+                self._run = watch(self.model, **self._options)
+            except MissingNameError as error:  # No fault of the user's, so `fit` must not end.
+                self._run, self._missing = None, MissingNameError(error.package, error.name)
+                logging.getLogger("slotviz").warning("Training goes on unwatched. %s", error)
+                return
         # Once attached, `fit` brings its own relays. Only one begun earlier needs this.
         if not self.run._collector.in_fit and self.run._fit_hooks:
             self.hooks = self.run._fit_hooks

@@ -11,6 +11,7 @@ from slotviz.checkpoints.live import contents_of, optimizers_in
 from slotviz.checkpoints.opening import open_checkpoint
 from slotviz.errors import SlotvizError
 from slotviz.optimizers.cluster import require_unsharded
+from slotviz.optimizers.private import missing_names_explained
 from slotviz.optimizers.session_subject import subject_of
 from slotviz.optimizers.tensors import is_a, is_variable, label
 from slotviz.plots import stills
@@ -79,6 +80,7 @@ class Snapshot(Viewable):
         return "\n".join([heading, *map(repr, self.findings), table(rows)])
 
 
+@missing_names_explained()
 def snapshot(source: Any, optimizer: Any = None, *, session: Any = None) -> Snapshot:
     """The weights and optimizer state of a live model, copied now, or of a checkpoint.
 
@@ -98,6 +100,7 @@ def snapshot(source: Any, optimizer: Any = None, *, session: Any = None) -> Snap
     return Snapshot(contents if contents.is_file else _frozen(contents), path_of)
 
 
+@missing_names_explained()
 def slots(source: Any, optimizer: Any = None, *, session: Any = None) -> Slots:
     """Copies of an optimizer's slots: a read-only mapping from path to slot name to array.
 
@@ -114,6 +117,7 @@ def slots(source: Any, optimizer: Any = None, *, session: Any = None) -> Slots:
     return Slots(contents if contents.is_file else _frozen(contents, weights=False), path_of)
 
 
+@missing_names_explained()
 def resolve(
     source: Any, optimizer: Any = None, session: Any = None, needs_optimizer: bool = False
 ) -> tuple[Contents, PathOf]:
@@ -123,9 +127,8 @@ def resolve(
             raise SlotvizError(
                 "A checkpoint or snapshot has its own optimizer state. Pass it alone."
             )
-        return source._contents if isinstance(source, Snapshot) else open_checkpoint(
-            source
-        ), lambda _: None
+        contents = source._contents if isinstance(source, Snapshot) else open_checkpoint(source)
+        return contents, lambda _: None
     if is_a(source, "BaseSession"):
         source, session = None, source
     optimizer = optimizers_in(source) if optimizer is None else optimizer

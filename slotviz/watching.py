@@ -15,6 +15,7 @@ from slotviz.loops.collector import Collector
 from slotviz.loops.pacing import Pacer, collections_postponed
 from slotviz.loops.patches import unconverted
 from slotviz.optimizers import cluster
+from slotviz.optimizers.private import missing_names_explained
 from slotviz.optimizers.probe import is_probing
 from slotviz.optimizers.session_subject import subject_of
 from slotviz.optimizers.subject import Subject
@@ -29,6 +30,7 @@ _latest: list[Run] = []
 
 
 @collections_postponed()
+@missing_names_explained()
 def watch(
     model: Any,
     optimizer: Any = None,

@@ -23,6 +23,7 @@ from slotviz.loops.pacing import Pacer
 from slotviz.loops.rate_watch import RateWatch
 from slotviz.loops.readings import Readings
 from slotviz.loops.session_feed import SessionFeed
+from slotviz.optimizers.private import MissingNameError, explained
 from slotviz.optimizers.session_subject import SessionSubject
 from slotviz.optimizers.subject import Inventory, Subject
 from slotviz.state.catalog import Catalog
@@ -125,11 +126,14 @@ class Collector:
 
     def report(self, error: Exception) -> None:
         """Shows a failure inside slotviz once. A warning could be set to raise, so it is logged."""
-        if (kind := type(error).__name__) not in self._reported:
+        cause = explained(error)
+        kind = cause.name if isinstance(cause, MissingNameError) else type(error).__name__
+        if kind not in self._reported:
             self._reported.add(kind)
+            detail = str(cause) if isinstance(cause, MissingNameError) else f"{kind}: {error}"
             message = (
                 f"slotviz hit an error, so its view of {self.history.name} may be incomplete. "
-                f"Training is not affected. {kind}: {error}"
+                f"Training is not affected. {detail}"
             )
             self.history.notices[f"error {kind}"] = message
             _log.warning(message)

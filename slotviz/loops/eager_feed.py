@@ -12,6 +12,7 @@ import numpy as np
 from slotviz.history.series import SeriesKey, Source
 from slotviz.loops import call_site
 from slotviz.loops.compiled import Classifier, function_classes
+from slotviz.loops.exporting import is_exporting
 from slotviz.loops.journal import is_tracing
 from slotviz.loops.patches import Call, Patches, Steps
 from slotviz.loops.polling import Counters, Poller
@@ -41,6 +42,9 @@ class EagerFeed:
         self._collector, self.root = collector, root
         self._subject, self._ledger = collector.subject, collector.ledger
         self.backend = backend_of(root)
+        # Before any hook is set, so that a missing name leaves none behind.
+        functions = function_classes() if self.backend == "tensorflow" else ()
+        is_exporting()
         self.hooks = UpdateHooks.of(root.adapter.optimizer)
         self.journal = self.hooks.journal
         self.polled = False  # Whether the latest call bypassed the journal.
@@ -57,9 +61,8 @@ class EagerFeed:
         self._ledger.restart(read_counter(root, self._subject.scalar), reason)
         if self.backend != "jax":
             self.hooks.add(collector)
-        if self.backend == "tensorflow":
-            for kind in function_classes():
-                self._patches.around(kind, "__call__", self._calling, self._is_bracketed)
+        for kind in functions:
+            self._patches.around(kind, "__call__", self._calling, self._is_bracketed)
 
     @property
     def site(self) -> call_site.Site:

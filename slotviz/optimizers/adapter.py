@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from slotviz.optimizers.attributes import Route
 from slotviz.optimizers.described import described
+from slotviz.optimizers.private import lacking
 from slotviz.optimizers.tensors import is_framework_class, is_variable
 from slotviz.state.catalog import Meaning
 from slotviz.state.layout import Array
@@ -41,6 +42,12 @@ class Adapter:
     ignored: ClassVar[tuple[str, ...]] = ()
     # Containers whose scalars are known to belong to no variable.
     global_state: ClassVar[tuple[str, ...]] = ()
+    # Private methods and attributes whose absence would pass for a fact about the optimizer,
+    # such as that it is not built. The attributes are there once the base's constructor has run,
+    # which `constructor_mark` shows.
+    needed_methods: ClassVar[tuple[str, ...]] = ()
+    needed_attributes: ClassVar[tuple[str, ...]] = ()
+    constructor_mark: ClassVar[str] = ""
     unbuilt_note: ClassVar[str] = (
         "{name} is not built yet, so it has no slots. They appear at the first training step."
     )
@@ -83,6 +90,16 @@ class Adapter:
     def rate_setting(self) -> Any:
         """The learning rate as configured: a number, variable, schedule or callable."""
         return None
+
+    def needed_names(self) -> list[str]:
+        """Those that this optimizer must have by now."""
+        attributes = self.needed_attributes if self.constructor_mark in self.state else ()
+        return [*filter(None, [self.update_point]), *self.needed_methods, *attributes]
+
+    def require_names(self) -> None:
+        for name in self.needed_names():
+            if name not in self.state and not hasattr(type(self.optimizer), name):
+                raise lacking(self.optimizer, name)
 
     def applied_rate(self, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> Any:
         """The rate that a finished call of `update_point` used."""
@@ -159,7 +176,7 @@ class Adapter:
 
     def overrides(self, methods: Sequence[str]) -> bool:
         """Whether a user's subclass defines any of these."""
-        kinds = [kind for kind in type(self.optimizer).__mro__ if not is_framework_class(kind)]
+        kinds = [kind for kind in type(self.optimizer).__mro__[:-1] if not is_framework_class(kind)]
         return any(name in vars(kind) for kind in kinds for name in methods)
 
     def meaning(self, slot_name: str) -> Meaning:

@@ -10,12 +10,19 @@ from slotviz.optimizers.tensors import shape_of
 
 class IndexedAdapter(Adapter):
     indexes = ("_variables",)
+    constructor_mark = "ema_overwrite_frequency"
     # Built-in class -> list attribute -> slot name.
     slot_lists: ClassVar[Mapping[str, Mapping[str, str]]]
 
     @property
+    def counter_name(self) -> str:
+        """Early versions of Keras 3 store it under the public name."""
+        is_public = "iterations" in self.state and "_iterations" not in self.state
+        return "iterations" if is_public else "_iterations"
+
+    @property
     def counter(self) -> Any:
-        return self.state.get("_iterations")
+        return self.state.get(self.counter_name)
 
     @property
     def rate_setting(self) -> Any:

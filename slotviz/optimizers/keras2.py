@@ -6,6 +6,7 @@ from typing import Any
 
 from slotviz.optimizers import keras3
 from slotviz.optimizers import meanings as m
+from slotviz.optimizers.adapter import RATE_ATTRIBUTE
 from slotviz.optimizers.indexed import IndexedAdapter
 
 _MOMENTS = {"_momentums": "m", "_velocities": "v"}
@@ -40,6 +41,18 @@ class Keras2(IndexedAdapter):
     update_rule = ("update_step", "_update_step", "_internal_apply_gradients")
     meanings = MEANINGS
     slot_lists = SLOT_LISTS
+    needed_methods = ("_var_key",)
+    needed_attributes = ("_iterations",)
+
+    def needed_names(self) -> list[str]:
+        names = super().needed_names()
+        # Setting these two is up to the subclass, so only a built-in one is sure to have them.
+        if not MEANINGS.keys().isdisjoint(self.builtin_names()):
+            if not self.overrides(["__init__"]):
+                names.append(RATE_ATTRIBUTE)
+            if self.state.get("_built") and not self.overrides(["build"]):
+                names.append("_index_dict")
+        return names
 
     @property
     def _indices(self) -> Mapping[Any, int]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from slotviz.optimizers import meanings as m
+from slotviz.optimizers.adapter import RATE_ATTRIBUTE
 from slotviz.optimizers.indexed import IndexedAdapter
 from slotviz.state.catalog import Meaning
 
@@ -96,6 +97,13 @@ class Keras3(IndexedAdapter):
     update_rule = ("update_step", "_backend_update_step", "_parallel_update_step")
     meanings = MEANINGS
     slot_lists = SLOT_LISTS
+    needed_methods = ("_get_variable_index",)
+
+    def needed_names(self) -> list[str]:
+        names = super().needed_names()
+        if self.constructor_mark in self.state:
+            names += [self.counter_name, RATE_ATTRIBUTE, "_trainable_variables"]
+        return names
 
     @property
     def built(self) -> bool:

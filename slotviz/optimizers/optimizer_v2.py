@@ -1,7 +1,7 @@
 """OptimizerV2: `optimizers.legacy` and the private copy in `tensorflow.python.keras`."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from slotviz.optimizers import meanings as m
 from slotviz.optimizers.keyed import KeyedAdapter
@@ -29,6 +29,13 @@ class OptimizerV2(KeyedAdapter):
     update_rule = ("_resource_apply_dense", "_resource_apply_sparse", "_prepare_local")
     meanings = MEANINGS
     indexes = ("_weights",)
+    needed_attributes: ClassVar[tuple[str, ...]] = (
+        "_hyper",
+        "_slots",
+        "_iterations",
+        "_initial_decay",
+    )
+    constructor_mark = "gradient_transformers"
 
     @property
     def _decay(self) -> float:

@@ -30,6 +30,7 @@ def authored_classes(kind: type) -> list[type]:
 class Rebased(OptimizerV2):
     indexes = ("_weights", "_added_weights")  # type: ignore[assignment]
     ignored = ("_built_for", "_waiting_slots")
+    needed_attributes = ()  # They are slotviz's own.
 
     @property
     def built(self) -> bool:

@@ -14,6 +14,7 @@ from slotviz.optimizers.bulk_reads import read_each
 from slotviz.optimizers.holdings import Held, Holdings, Sorter
 from slotviz.optimizers.models import OPTIMIZER_LAYER, ModelVariable, as_source, model_variables
 from slotviz.optimizers.ownership import find_users
+from slotviz.optimizers.private import lacking
 from slotviz.optimizers.tensors import dtype_name, identity, is_a, is_real, is_variable, shape_of
 from slotviz.optimizers.tree import Node, tree_of
 from slotviz.state.catalog import VALUE, WEIGHT, Catalog, Key, OptimizerInfo, Quantity, Variable
@@ -58,7 +59,8 @@ class Subject:
         # A model that brings its own optimizer is not kept alive by being watched.
         self._source = source if self._reference is None or not self.follows_model else None
         self.lent_to: int | None = None  # The thread of a running JAX `fit`: only it may read.
-        self.tree()
+        if self.optimizer is not None:
+            tree_of(self.optimizer)  # Refuses what is no optimizer.
 
     @property
     def model(self) -> Any:
@@ -92,7 +94,10 @@ class Subject:
 
     def tree(self) -> Node | None:
         optimizer = self.optimizer
-        return None if optimizer is None else tree_of(optimizer)
+        root = None if optimizer is None else tree_of(optimizer)
+        for leaf in root.leaves() if root else ():  # A wrapper may skip its base's constructor.
+            leaf.adapter.require_names()
+        return root
 
     def require_optimizer(self) -> None:
         if self.optimizer is None:
@@ -166,7 +171,7 @@ class Subject:
 
     def scalar(self, value: Any) -> float:
         """A number, tensor or variable as a number, cheaply enough to do at every step."""
-        if is_variable(value) and not getattr(self.model, "_jax_state_synced", True):
+        if is_variable(value) and self._is_jax_ahead():
             lent = zip(self.model.optimizer.variables, self._jax_optimizer_state(), strict=False)
             value = next((array for variable, array in lent if variable is value), value)
         return tensors.to_array(value).item()
@@ -175,6 +180,13 @@ class Subject:
         """None for a variable that has no value yet, or more than one."""
         known = not shape_of(variable) and identity(variable) in self.readable([variable])
         return self.scalar(variable) if known else None
+
+    def _is_jax_ahead(self) -> bool:
+        """Whether the variables are stale. Only within a JAX `fit` must the model say."""
+        synced = getattr(self.model, "_jax_state_synced", None)
+        if synced is None and self.lent_to is not None:
+            raise lacking(self.model, "_jax_state_synced")
+        return synced is not None and not synced
 
     def _jax_optimizer_state(self) -> Sequence[Any]:
         return (getattr(self.model, "_jax_state", None) or {}).get("optimizer_variables") or ()

@@ -45,6 +45,8 @@ class TrainV1(KeyedAdapter):
     )
     meanings = MEANINGS
     global_state = ("_non_slot_dict",)
+    needed_attributes = ("_slots",)
+    constructor_mark = "_non_slot_dict"
     unbuilt_note = (
         "{name} has no slots because minimize has not been called. "
         "Call minimize or apply_gradients, which creates them."
