@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,15 @@ import numpy as np
 from slotviz.history.frames import Frame, tile_cells
 from slotviz.history.history import History
 from slotviz.history.series import STEP_SIZE, SeriesKey
-from slotviz.loops.ledger import rate_key
+from slotviz.loops.owners import Owner, owners_of
 from slotviz.optimizers import formulas
 from slotviz.optimizers.subject import Inventory, Subject
 from slotviz.optimizers.tensors import identity
 from slotviz.optimizers.tree import Node
 from slotviz.state import derived
 from slotviz.state.catalog import WEIGHT, Catalog, Key, Quantity, Variable
-from slotviz.state.formula import Formula
 from slotviz.state.layout import Array, Reducing, Tensor
-from slotviz.state.look import Look, Vitals, fits, is_float
+from slotviz.state.look import Look, Vitals
 from slotviz.state.sampling import is_sampled, rms, sample
 from slotviz.state.summaries import Summaries
 from slotviz.state.summary import NONFINITE, Summary
@@ -35,13 +34,6 @@ _MANY_AT_ONCE = (
 )
 
 
-@dataclass(frozen=True)
-class _Owner:
-    rate: float | None
-    holds: bool | None  # None if the optimizer keeps no list of its variables.
-    formula: Formula | None
-
-
 class Looker:
     """Two states of a large tensor would double its memory, so only a sample of each is kept."""
 
@@ -54,7 +46,7 @@ class Looker:
         self._paired: Samples = {}  # What the two states gave, for another frame at that step.
         self._paired_at: int | None = None
         self._misfits: set[str] = set()
-        self._owners: dict[str, _Owner] = {}
+        self._owners: dict[str, Owner] = {}
         self._inventory = Inventory(Catalog(), {})
         self._catalogs: dict[tuple[Key, ...], Catalog] = {}
         self._spoiled: set[Key] = set()
@@ -188,20 +180,10 @@ class Looker:
         return (WEIGHT, *formula.slots) if formula else (WEIGHT,)
 
     def _find_owners(self, only: str | None = None) -> None:
-        root, catalog = self._inventory.root, self._inventory.catalog
-        leaves = root.leaves() if root else []
-        rules = {leaf: formulas.live_formula(leaf, self._subject.number) for leaf in leaves}
-        rates = {leaf: self._rate(leaf) for leaf in leaves}
-        listing = any(leaf.adapter.trained_count() for leaf in leaves)
+        catalog = self._inventory.catalog
+        variables = [catalog.by_path[only]] if only else catalog.variables
         self._owners = self._owners if only else {}
-        for variable in filter(is_float, [catalog.by_path[only]] if only else catalog.variables):
-            weight = self._inventory.variables[variable.path, WEIGHT]
-            holders = [leaf for leaf in leaves if leaf.adapter.trains(weight)]
-            holds = bool(holders) if listing else None
-            candidates = holders if listing else leaves
-            leaf = candidates[0] if len(candidates) == 1 else None
-            formula = _own_formula(rules[leaf], leaf, variable, weight) if leaf else None
-            self._owners[variable.path] = _Owner(rates[leaf] if leaf else None, holds, formula)
+        self._owners |= owners_of(variables, self._inventory, self._history, self._subject.number)
 
     def _with_derived(self, variable: Variable) -> Variable:
         layout = variable.quantities[0].layout
@@ -211,13 +193,6 @@ class Looker:
             Quantity(n, layout, dtype, m, is_sampled(layout)) for n, m in meanings.items()
         )
         return replace(variable, derived=tuple(quantities))
-
-    def _rate(self, leaf: Node) -> float | None:
-        """Of the latest update."""
-        history = self._history
-        if history.position == history.segments[-1].start:
-            return None
-        return history.value_at(rate_key(leaf.line), history.position - 1)
 
     def _examine(
         self,
@@ -303,21 +278,6 @@ class Looker:
                 names = [str(each.variable.name) for each in self._subject.model_variables()]
                 found += [(p, any(re.search(p, name) for name in names)) for p in patterns]
         return tuple(found)
-
-
-def _own_formula(
-    formula: Formula | None, leaf: Node, variable: Variable, weight: Any
-) -> Formula | None:
-    """A wrapper may have a slot of the same name, so each must mean what the rule's does."""
-    formula, adapter = fits(formula, variable), leaf.adapter
-    meanings = {quantity.name: quantity.meaning for quantity in variable.quantities}
-    if formula is None or (
-        leaf.depth and any(meanings[n] != adapter.meaning(n) for n in formula.slots)
-    ):
-        return None
-    if formula.decay and not formulas.is_decayed(adapter, weight):
-        formula = replace(formula, decay=0.0)
-    return formula.cast_to(variable.quantities[0].dtype)
 
 
 def _widened(samples: Mapping[str, Array]) -> dict[str, Array]:
