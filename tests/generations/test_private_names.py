@@ -73,6 +73,10 @@ RELIED_ON = {
     "keras2 compiled loss": "_total_loss_mean",
     "keras2 autocast variable": "_variable",
     "keras2 backend": "_SESSION",
+    "keras2 callback": (
+        "_supports_tf_logs _chief_worker_only _implements_train_batch_hooks "
+        "_implements_test_batch_hooks _implements_predict_batch_hooks"
+    ),
     "legacy SGD": "_momentum",
     "variable": "_unique_id _shared_name _in_graph_mode _distribute_strategy",
     "graph variable": "_is_initialized_op",
@@ -141,6 +145,7 @@ OBJECTS = {
     "keras2 compiled loss": lambda: trained(KERAS2)[0].compiled_loss,
     "keras2 autocast variable": _autocast_variable,
     "keras2 backend": lambda: keras_backends()[0],
+    "keras2 callback": keras2.callbacks.Callback,
     "legacy SGD": LEGACY.optimizers.SGD,
     "variable": lambda: tf.Variable(0.0),
     "graph variable": _graph_variable,
