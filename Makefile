@@ -18,13 +18,13 @@ test: build browser .envs/ipykernel6/.synced
 	npm test
 	$(BIN)/python $(PYTEST) -n 2 --dist loadfile --ignore tests/backends -m "not soak"
 	TF_USE_LEGACY_KERAS=1 $(BIN)/python $(PYTEST) tests/generations/test_graph_mode.py
-	$(MAKE) test-tf215
+	$(MAKE) test-tf215 ONLY='not slow'
 
-test-all: test test-tf212 test-jax test-torch test-install
+test-all: test test-tf215 test-tf212 test-jax test-torch test-install
 	$(BIN)/python $(PYTEST) -m soak tests/keras3
 
 test-tf215 test-tf212: test-%: .envs/%/.synced
-	.envs/$*/bin/python $(PYTEST) -n 2 tests/unit tests/generations
+	.envs/$*/bin/python $(PYTEST) -n 2 -m '$(ONLY)' tests/unit tests/generations
 
 test-jax test-torch: test-%: .envs/%/.synced
 	KERAS_BACKEND=$* .envs/$*/bin/python $(PYTEST) tests/backends

@@ -82,9 +82,18 @@ def execute(source, model):
     run = slotviz.watch(model)
     model.fit(X, Y, verbose=0)
     names = {
-        "slotviz": slotviz, "keras": keras, "tf": tf, "x": X, "y": Y, "run": run,
-        "model": model, "optimizer": model.optimizer, "train_step": train_step,
-        "batch": X, "data": [X, Y], "dataset": tf.data.Dataset.from_tensors((X, Y)),
+        "slotviz": slotviz,
+        "keras": keras,
+        "tf": tf,
+        "x": X,
+        "y": Y,
+        "run": run,
+        "model": model,
+        "optimizer": model.optimizer,
+        "train_step": train_step,
+        "batch": X,
+        "data": [X, Y],
+        "dataset": tf.data.Dataset.from_tensors((X, Y)),
         "build_and_compile": lambda: compiled(keras2),
         "SignSGD": type("SignSGD", (keras.optimizers.SGD,), {}),
         "MyAdam": textbook_adam(slotviz.compat.OptimizerV2),

@@ -148,7 +148,7 @@ class Assessment:
             f"{self._b.learning_rate:.6g}"
         )
 
-    def _why_lost(self) -> str:
+    def _why_lost(self, optimizer: str = "it") -> str:
         b = self._b
         if self._never_saved or b.is_file:
             return "Save after the optimizer is built, and create a Saver after minimize."
@@ -160,7 +160,7 @@ class Assessment:
         if not any(pair.b for pair in self._slots):
             if b.step and b.step == self._a.step:
                 return "Keras 3 loads no slots from a legacy .h5 file: save as .keras."
-            return "Build it before loading."
+            return f"Build {optimizer} before loading."
         return (
             "Keras drops all optimizer state if the number of slots differs, as after freezing a "
             "layer, and load_weights takes none from a legacy .h5 file."
@@ -230,7 +230,8 @@ class Assessment:
             )
             if self._never_saved:
                 message = f"{a.name} holds no slots, so none were restored."
-            yield self._finding("slots-missing", "warning", self._lost, message, self._why_lost())
+            advice = self._why_lost(optimizer="the optimizer")
+            yield self._finding("slots-missing", "warning", self._lost, message, advice)
         if self._misplaced:
             source, target = self._misplaced[0]
             yield self._finding(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from slotviz.errors import SlotvizError
-from slotviz.optimizers import meanings, tensors
+from slotviz.optimizers import formulas, meanings, tensors
 from slotviz.optimizers.bulk_reads import read_each
 from slotviz.optimizers.holdings import Held, Holdings, Sorter
 from slotviz.optimizers.models import OPTIMIZER_LAYER, ModelVariable, as_source, model_variables
@@ -213,6 +213,8 @@ class Subject:
         values = node.adapter.hyperparameters()
         if node.children:  # A wrapper's own rate is a dummy, or a copy of the inner one.
             values.pop("learning_rate", None)
+        if excluded := formulas.decay_exclusions(node.adapter):
+            values["exclude_from_weight_decay"] = " ".join(excluded)
         texts = tuple((name, self._setting_text(value)) for name, value in values.items())
         name = node.adapter.class_name
         return OptimizerInfo(f"{name} ({node.line})" if node.line else name, texts)

@@ -124,7 +124,12 @@ function column(
   });
   let made: ReturnType<typeof card> | undefined;
   scope.watch(
-    () => [panel.value, model.ownQuantity.value, model.choices.position.value],
+    () => [
+      panel.value,
+      model.inspection.value,
+      model.ownQuantity.value,
+      model.choices.position.value,
+    ],
     () => {
       const source = panel.value?.source;
       if (source && !made) {

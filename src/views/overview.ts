@@ -24,9 +24,9 @@ export function overview(scope: Scope, model: Model) {
   // From the model's size rather than the rows in view, so that filtering moves nothing.
   const height = computed(() => {
     const weights = model.catalog.value.variables.filter(
-      ({ quantities }) => quantities[0] !== "value",
+      ({ quantities, frozen }) => quantities[0] !== "value" && !frozen,
     );
-    return 22 + clamp(weights.length * 12, 60, 192);
+    return 22 + clamp(weights.length * 12, 60, 264);
   });
   const cellAt = ({ x, y }: Point) => {
     const [row, column] = [Math.round(y), Math.round(x)];

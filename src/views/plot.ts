@@ -32,6 +32,7 @@ export interface PlotOptions {
   onReset?(): void;
 }
 
+const PASSING = ["Tab", "Shift"];
 const CONFIG = {
   displayModeBar: false,
   doubleClick: false,
@@ -105,7 +106,16 @@ export class Plot implements Paintable {
     this.element.addEventListener("pointermove", (event) => point(local(event)));
     this.element.addEventListener("pointerleave", () => point(null));
     this.element.addEventListener("blur", () => point(this.pointer));
-    this.element.addEventListener("focus", () => this.options.onSelect());
+    // The way to Export leads across other plots, so tabbing past one does not select it.
+    let isTabbing = false;
+    for (const type of ["keydown", "keyup"]) {
+      scope.listen<KeyboardEvent>(window, type, ({ key, target }) => {
+        isTabbing = type === "keydown" && key === "Tab";
+        const isUsed = type === "keydown" && target === this.element && !PASSING.includes(key);
+        if (isUsed) this.options.onSelect();
+      });
+    }
+    this.element.addEventListener("focus", () => isTabbing || this.options.onSelect());
     scope.listen<PointerEvent>(this.element, "pointerdown", (event) => {
       if (event.button !== 0) return;
       this.pressed = local(event);

@@ -221,3 +221,12 @@ def test_a_version_1_recording_has_a_report(open_report, tmp_path):
     expect(region(view, "Findings")).to_contain_text("The loss became NaN at update 2")
     view.get_by_role("slider").fill("1")
     expect(region(view, "Inspector")).to_contain_text("step 6 of segment 0")
+
+
+def test_a_comparison_says_which_run_lacks_the_variable(open_report, tmp_path):
+    runs = []
+    for name in "ab":
+        weight = keras.Variable(np.ones((2, 2), "f4"), name=f"only_in_{name}")
+        runs.append(slotviz.watch([weight], keras.optimizers.SGD(), name=name))
+    _, view = open_report(slotviz.compare(*runs).export(tmp_path / "both.html"))
+    expect(view.get_by_role("group", name="b", exact=True)).to_contain_text("has no weight here")

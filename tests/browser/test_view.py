@@ -60,6 +60,16 @@ print(model.get_weights()[2][1, 2])
     value = notebook.saved().cells[2].outputs[0].text.strip()
     expect(weight.get_by_role("status")).to_have_text(f"[1, 2] = {value}")
 
+    for key in (
+        "Tab",
+        "Enter",
+        *["Shift+Tab"] * 6,
+    ):  # Past the weight, three controls and the overview.
+        page.keyboard.press(key)
+    expect(region(view, "Overview").get_by_role("combobox").last).to_be_focused()
+    expect(heatmap(view, "momentum")).to_have_class(re.compile("sv-chosen"))
+    weight.focus()
+
     view.get_by_role("checkbox", name="Lock scale").check()
     locked = drawn(heatmap(view, "momentum"), "trace.zmax")
     view.get_by_role("slider").press("ArrowLeft")

@@ -73,6 +73,7 @@ def test_loading_before_the_optimizer_is_built(tmp_path):
     )
     assert (result.same, problems(result)) == (False, {"slots-missing"})
     assert {row.status for row in result.rows if row.quantity == "velocity"} == {"missing"}
+    assert result.findings[0].advice == "Build the optimizer before loading."
     uncompiled = net(None)
     uncompiled.load_weights(path)
     assert "Compile the model" in slotviz.diff(path, uncompiled).verdict

@@ -259,3 +259,12 @@ def test_a_breakpoint_fires_again_after_half_a_repair_but_not_for_a_fit_that_has
     model.set_weights(weights)
     fit(model)
     assert run.frames[-2:] == [24, 25]
+
+
+def test_a_modest_decay_is_not_blamed_for_tiny_gradients():
+    model = keras.Sequential([keras.Input((5,)), keras.layers.Dense(2, use_bias=False)])
+    model.compile(keras.optimizers.AdamW(0.01, weight_decay=0.004), "mse")
+    run = slotviz.watch(model)
+    fit(model, X * 1e-15, epochs=2)
+    (finding,) = (each for each in run.findings if each.kind == "weight-decay")
+    assert "inputs are not near zero" in finding.advice

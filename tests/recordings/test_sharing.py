@@ -27,6 +27,13 @@ def table_of(comparison):
     return dict(comparison._origin().differences())
 
 
+def test_the_table_shows_what_is_excluded_from_weight_decay():
+    optimizers = [keras.optimizers.AdamW() for _ in "ab"]
+    optimizers[1].exclude_from_weight_decay(var_names=["bias"])
+    comparison = slotviz.compare(*(slotviz.watch(mlp(each)) for each in optimizers))
+    assert table_of(comparison) == {"exclude_from_weight_decay": ["–", "bias"]}
+
+
 def test_the_table_holds_only_what_differs(tmp_path):
     first = trained(mlp(keras.optimizers.Adam(0.5)), name="<a>")
     trained(mlp(keras.optimizers.Adam(0.5, beta_1=0.25)), record=tmp_path / "b.slotviz")

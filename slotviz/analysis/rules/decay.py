@@ -10,6 +10,7 @@ from slotviz.state.look import Look
 KIND = "weight-decay"
 # At a healthy run's balance, the two parts can be equal.
 _FACTOR, _LOOKS = 1.5, 2
+_MODEST = 0.02
 
 
 class WeightDecay(Rule):
@@ -38,6 +39,11 @@ class WeightDecay(Rule):
                 f"takes {100 * decay * (first.rate or 0):.3g} % off the weights."
             )
             advice = "Lower weight_decay. It is multiplied by the learning rate; 0.01 is usual."
+            if decay <= _MODEST:
+                advice = (
+                    "That decay is modest, so the gradients are too small. Check that these "
+                    "layers' inputs are not near zero, as behind a frozen base with no weights."
+                )
             where = (self._streak.start, paths(decayed), message, advice)
             self.board.post(KIND, "warning", *where, quantity=UPDATE)
 
