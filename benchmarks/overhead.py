@@ -32,7 +32,7 @@ CASES = {
     "large MLP": Case(1, 1200),
     "CNN": Case(1, 1200),
     "transformer": Case(1, 1200),
-    "ResNet50": Case(1, 160, steps_per_epoch=40),
+    "ResNet50": Case(1, 80, steps_per_epoch=20),
 }
 
 
