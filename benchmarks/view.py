@@ -135,8 +135,9 @@ def long_run(lab: Lab, page: Any) -> None:
         slider.dispatchEvent(new Event('input'));
     }"""
     moved = "view => view.before !== view.querySelector('.sv-inspector .sv-head').textContent"
-    for steps in (10_000, 100_000, 1_000_000):
-        notebook.command("notebook:run-cell-and-select-next")
+    for cell, steps in enumerate((10_000, 100_000, 1_000_000)):
+        notebook.evaluate(f"panel.content.activeCellIndex = {cell}")  # A click has moved it.
+        notebook.command("notebook:run-cell")
         expect(notebook.view).to_have_attribute("data-step", str(steps), timeout=400_000)
         expect(notebook.view).to_contain_text("idle")
         times = [
