@@ -1,7 +1,5 @@
 """The accelerator's path, run on the CPU."""
 
-import sys
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -122,7 +120,7 @@ def test_variables_are_read_in_order_with_or_without_the_private_op(has_bulk_op,
     singly = []
     monkeypatch.setattr(bulk_reads, "to_array", lambda v: singly.append(v) or v.numpy())
     if not has_bulk_op:
-        monkeypatch.delitem(sys.modules, "tensorflow.python.eager.execute")
+        monkeypatch.setattr(bulk_reads, "from_tensorflow", {}.__getitem__)
     for found, array in zip(bulk_reads.read_each(variables), arrays, strict=True):
         assert found.dtype == array.dtype
         np.testing.assert_array_equal(found, array)
