@@ -160,7 +160,8 @@ class Notebook:
         if in_notebook_7:
             page.goto(f"{lab.url}/notebooks/{relative}?token={lab.token}")
         else:
-            open_page(lab, page, path.parent.name, relative)
+            # A tab whose workspace is in use would be sent to another one while it loads.
+            open_page(lab, page, secrets.token_hex(4), relative)
         self.wait_ready()
         if kernel:
             self.wait("panel.sessionContext.session?.kernel?.status === 'idle'")
