@@ -5,8 +5,8 @@ from pathlib import Path
 
 from slotviz.errors import SlotvizError
 from slotviz.plots import files
+from slotviz.plots.comparison import ComparedRuns
 from slotviz.plots.origin import Origin
-from slotviz.plots.together import Together
 from slotviz.recorded import load
 from slotviz.run_data import RunData
 from slotviz.state.paths import Namer
@@ -19,7 +19,7 @@ class Comparison(Shown):
 
     def __init__(self, runs: list[RunData]) -> None:
         self._runs = runs
-        self._together = Together([run._origin() for run in runs], _labels(runs))
+        self._compared = ComparedRuns([run._origin() for run in runs], _labels(runs))
 
     def export(self, path: str | os.PathLike[str], *, max_size: int | str = "15MB") -> Path:
         """Writes the view as one `.html` file that opens offline.
@@ -32,8 +32,8 @@ class Comparison(Shown):
     def _origin(self) -> Origin:
         for run in self._runs:
             run._current()
-        self._together.refresh()
-        return self._together
+        self._compared.refresh()
+        return self._compared
 
     def _complete(self) -> None:
         for run in self._runs:
@@ -45,14 +45,14 @@ class Comparison(Shown):
 
     def __repr__(self) -> str:
         self._origin()
-        together, differences = self._together, self._together.differences()
+        compared, differences = self._compared, self._compared.differences()
         rows = [
-            ["", *together.labels],
-            ["step", *(f"{each.step:,}" for each in together.histories)],
+            ["", *compared.labels],
+            ["step", *(f"{each.step:,}" for each in compared.histories)],
             *([name, *values] for name, values in differences),
         ]
         same = [] if differences else ["No hyperparameter differs."]
-        return "\n".join([table(rows), *same, *together.history.notices.values()])
+        return "\n".join([table(rows), *same, *compared.history.notices.values()])
 
 
 def compare(*runs: RunData | str | os.PathLike[str]) -> Comparison:

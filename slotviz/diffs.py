@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from slotviz import options
-from slotviz.analysis.comparison import FINE, Pair, Row, compare
+from slotviz.analysis.differences import FINE, Pair, Row, pair_up
 from slotviz.analysis.restore import Assessment
 from slotviz.plots import files, stills
 from slotviz.plots.origin import Origin
@@ -75,7 +75,7 @@ class Diff(Viewable):
         a, b = self._sides
         if self._still is None:
             with a.reading(), b.reading():
-                self._still = stills.of_comparison(a, b, self._pairs, self.verdict, self.findings)
+                self._still = stills.of_diff(a, b, self._pairs, self.verdict, self.findings)
         return self._still
 
     def _plot(self, kind: str, variable: Any, quantity: str | None, step: int | None) -> Plot:
@@ -133,4 +133,4 @@ def diff(
     patterns, renames = options.texts("layers", layers), options.renames(mapping)
     tolerances = options.tolerance("rtol", rtol), options.tolerance("atol", atol)
     (source, _), (restored, _) = resolve(a), resolve(b)
-    return Diff(source, restored, compare(source, restored, patterns, renames, *tolerances))
+    return Diff(source, restored, pair_up(source, restored, patterns, renames, *tolerances))

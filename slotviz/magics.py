@@ -110,9 +110,9 @@ def _evaluate(shell: Any, expression: str) -> Any:
 
 
 def _only_model(namespace: dict[str, Any]) -> Any:
-    # Names such as `_` and `_3` are IPython's, and may hold models that have been replaced.
     from slotviz.optimizers.tensors import is_a
 
+    # Names such as `_` and `_3` are IPython's, and may hold models that have been replaced.
     named = [(n, v) for n, v in namespace.items() if not n.startswith("_") and is_a(v, "Model")]
     models = {id(model): (name, model) for name, model in reversed(named)}
     compiled = dict(

@@ -9,6 +9,7 @@ from slotviz.errors import SlotvizError
 from slotviz.history.history import History
 from slotviz.plots import data, files, tables
 from slotviz.plots.origin import Origin
+from slotviz.state.catalog import WEIGHT
 from slotviz.state.text import unknown
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ class Plot:
             raise SlotvizError(f"There is nothing to draw. {history.catalog.note}")
         known = history.catalog.by_path.get(path)
         frames = history.frames_with(
-            (path, self.quantity or (known.quantities[0].name if known else "weight"))
+            (path, self.quantity or (known.quantities[0].name if known else WEIGHT))
         )
         found = self.origin.inspect(path, {}, self.quantity) if self.step is None else None
         current = [p.quantity.name for p in found.panels if p.position is None] if found else []

@@ -1,11 +1,10 @@
 """`slotviz.load`: a run from its recording. It needs no framework."""
 
-import contextlib
 import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -17,31 +16,18 @@ from slotviz.history.recording_writer import FILE_NOTICE
 from slotviz.plots import files
 from slotviz.plots.origin import Origin
 from slotviz.run_data import RunData
-from slotviz.state.layout import Window
 
 _POLL_INTERVAL = 0.5
 
 
-class Playback:
+class Playback(Origin):
     """The origin of a recorded run's plots."""
-
-    budget = 0.5
 
     def __init__(self, path: Path, follows: bool) -> None:
         self.path, self.follows, self._reader = path, follows, Reader(path)
-        self.history = self._reader.history
-        self.on_progress: list[Callable[[], None]] = []
+        super().__init__(self._reader.history, budget=0.5)
         self._lock = threading.Lock()
         self._read(self._reader.update)
-
-    def schedule(self, job: Callable[[], None], reads_values: bool) -> None:
-        job()
-
-    def guarded(self) -> contextlib.AbstractContextManager[object]:
-        return contextlib.nullcontext()
-
-    def inspect(self, path: str, windows: Mapping[str, Window], derived: str | None = None) -> None:
-        """A recording has only frames."""
 
     @property
     def revision(self) -> object:

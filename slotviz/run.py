@@ -10,7 +10,6 @@ from slotviz.analysis.diagnoser import Diagnoser
 from slotviz.errors import SlotvizError, StopTraining
 from slotviz.history.history import History
 from slotviz.history.series import SeriesKey
-from slotviz.loads import loading
 from slotviz.loops.collector import Collector
 from slotviz.loops.fit import FitHooks
 from slotviz.loops.journal import in_function, is_tracing
@@ -19,10 +18,12 @@ from slotviz.loops.slot_writing import set_slot
 from slotviz.loops.taps import require_scalar
 from slotviz.notebook.shell import Outputs
 from slotviz.optimizers.tensors import is_a, is_variable, label, to_array
-from slotviz.plots.origin import Origin, Training
+from slotviz.plots.origin import Origin
+from slotviz.plots.training import Training
 from slotviz.run_data import RunData
 from slotviz.state.findings import Finding
 from slotviz.state.text import type_name
+from slotviz.weight_loading import loading
 
 
 class Run(RunData):
@@ -122,7 +123,7 @@ class Run(RunData):
         """
         with self._collector.working():
             if self._collector.catch_up():
-                self._collector.readings.look_now()
+                self._collector.readings.read_now()
         return super().findings
 
     def detach(self) -> None:

@@ -38,9 +38,8 @@ class Shown:
         self._shown()
 
     def _ipython_display_(self) -> None:
-        if not (
-            self._outputs and self._outputs.claim_echo()
-        ):  # `%slotviz` shows and returns a run.
+        # `%slotviz` both shows and returns a run.
+        if not (self._outputs and self._outputs.claim_echo()):
             self.show()
 
     def _origin(self) -> Origin:

@@ -27,7 +27,7 @@ from slotviz.state.catalog import WEIGHT, Catalog, Key
 from slotviz.state.contents import Contents, Stored, with_progress
 from slotviz.state.findings import Finding
 from slotviz.state.layout import Array
-from slotviz.state.look import Look, Vitals, fits, is_float
+from slotviz.state.reading import Reading, Vitals, fits, is_float
 from slotviz.state.sampling import rms, sample
 from slotviz.state.summary import NONFINITE, STATS, ZEROS
 
@@ -54,11 +54,11 @@ class Diagnoser:
             rule.booked()
         self._board.publish()
 
-    def looked(self, look: Look) -> None:
-        _apply(self._current(), look)
-        self._board.needs_frame &= look.stats is None
+    def judge(self, reading: Reading) -> None:
+        _apply(self._current(), reading)
+        self._board.needs_frame &= reading.stats is None
         self._board.publish()
-        if look.stats is not None:
+        if reading.stats is not None:
             self._board.keep_frames()
 
     def planned(self, outlook: Outlook) -> None:
@@ -112,17 +112,17 @@ def findings_in(
             formula, trainable = fits(contents.formula, variable), variable.path not in frozen
             vitals.append(Vitals(variable, formula, trainable, rms(state[WEIGHT])))
             vitals[-1].read_slots(state)
-    look = Look(history.position, history.step, 0, catalog, vitals, read, stats, is_last=True)
+    reading = Reading(history.position, history.step, 0, catalog, vitals, read, stats, is_last=True)
     board = Board(history)
-    _apply([kind(board) for kind in _ON_ONE_STATE], look)
+    _apply([kind(board) for kind in _ON_ONE_STATE], reading)
     board.publish()
     return history.findings
 
 
-def _apply(rules: list[Rule], look: Look) -> None:
+def _apply(rules: list[Rule], reading: Reading) -> None:
     """Once values are not finite, no other measure of them means anything."""
     with np.errstate(all="ignore"):
-        is_sound = all(each.is_finite for each in look.trained())
+        is_sound = all(each.is_finite for each in reading.trained())
         for rule in rules:
             if is_sound or rule.reads_spoiled_state:
-                rule.looked(look)
+                rule.judge(reading)

@@ -1,9 +1,9 @@
-"""What a comparison means for a restore: a verdict in words, and findings."""
+"""What a diff means for a restore: a verdict in words, and findings."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from slotviz.analysis.comparison import FINE, Pair, optimizers_differ
+from slotviz.analysis.differences import FINE, Pair, optimizers_differ
 from slotviz.state.contents import RATE, STEP, Contents
 from slotviz.state.findings import Finding, worst_first
 from slotviz.state.text import counted, listing

@@ -89,7 +89,7 @@ class RateParting:
         if self._settled or None in buffers:
             return self._settled
         reached = min(each.step for each in histories)
-        end = min(max(stop for _, stop, _ in _stretches(each)) for each in histories)
+        end = min(max(stop for _, stop, _ in each.stretches()) for each in histories)
         rates = [
             _by_step(each, buffer.points, self._next_step, end)
             for each, buffer in zip(histories, filter(None, buffers), strict=True)
@@ -106,20 +106,10 @@ class RateParting:
         return []
 
 
-def _stretches(history: History) -> list[tuple[int, int, int]]:
-    """Each segment's first step, the step after its last, and what turns a step into a position."""
-    segments = history.segments
-    ends = [*(each.start - 1 for each in segments[1:]), history.position]
-    return [
-        (each.first_step, each.first_step + end - each.start, each.start - each.first_step)
-        for each, end in zip(segments, ends, strict=True)
-    ]
-
-
 def _by_step(history: History, points: Array, start: int, stop: int) -> tuple[Array, Array]:
     """Steps in order, with their values. A step that was repeated has its latest value."""
     steps, values = [], []
-    for first, end, offset in reversed(_stretches(history)):
+    for first, end, offset in reversed(history.stretches()):
         limits = (index_at(points, step + offset) for step in (max(start, first), min(stop, end)))
         part = points[slice(*limits)]
         steps.append(part["position"] - offset)

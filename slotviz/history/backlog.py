@@ -58,7 +58,7 @@ class Backlog:
             _note_missed(batch, key, position)
         found = {key: Points(chunks) for key, chunks in batch.chunks.items()}
         for key, position in batch.missed_from.items():
-            buffer = self._history._series[key]
+            buffer = self._history.series[key]
             points = buffer.points
             rest = points[points["position"].searchsorted(position) :].copy()
             if len(rest):  # Else a later chunk has replaced them all.

@@ -80,7 +80,7 @@ class History:
         self.series_revision = 0
         self.model_revision = 0  # Counts the chances that user code had to change a variable.
         self.on_extend: list[Callable[[SeriesKey, Array, Array, Source], None]] = []
-        self._series: dict[SeriesKey, SeriesBuffer] = {}
+        self.series: dict[SeriesKey, SeriesBuffer] = {}
 
     @property
     def step(self) -> int:
@@ -88,10 +88,10 @@ class History:
 
     @property
     def nbytes(self) -> int:
-        return self.frames.nbytes + sum(buffer.nbytes for buffer in list(self._series.values()))
+        return self.frames.nbytes + sum(buffer.nbytes for buffer in list(self.series.values()))
 
     def start_segment(self, step: int, reason: str) -> None:
-        if self._series or self.position > self.segments[0].start:
+        if self.series or self.position > self.segments[0].start:
             self.position += 1
             self.segments = [*self.segments, Segment(self.position, step, reason)]
         else:  # Nothing has been trained, so the run simply begins here.
@@ -113,6 +113,17 @@ class History:
         indices = np.maximum(starts.searchsorted(positions, "right") - 1, 0)
         return positions - offsets[indices], indices
 
+    def stretches(self) -> list[tuple[int, int, int]]:
+        """For each segment: the step it starts at, the one it reached, and what must be added to
+        its steps to get positions."""
+        segments = self.segments
+        ends = [*(segment.start - 1 for segment in segments[1:]), self.position]
+        offsets = [segment.start - segment.first_step for segment in segments]
+        return [
+            (segment.first_step, end - offset, offset)
+            for segment, end, offset in zip(segments, ends, offsets, strict=True)
+        ]
+
     def step_at(self, position: int) -> int:
         return int(self.locate(np.array([position]))[0][0])
 
@@ -133,24 +144,24 @@ class History:
 
     def extend(self, key: SeriesKey, positions: Array, values: Array, source: Source) -> None:
         if len(positions):
-            buffer = self._series.get(key) or SeriesBuffer()
+            buffer = self.series.get(key) or SeriesBuffer()
             buffer.extend(positions, values, source)
-            self._series[key] = buffer
+            self.series[key] = buffer
             self.series_revision += 1
             for listener in self.on_extend:
                 listener(key, positions, values, source)
 
     def reaches(self, key: SeriesKey, position: int) -> bool:
-        return key in self._series and self._series[key].points["position"][-1] >= position
+        return key in self.series and self.series[key].points["position"][-1] >= position
 
     def points(self, key: SeriesKey, since: int = 0) -> Array:
-        points = self._series[key].points if key in self._series else np.empty(0, POINT)
+        points = self.series[key].points if key in self.series else np.empty(0, POINT)
         return points[index_at(points, since) :]
 
     def losses(self, since: int) -> Array:
         """Of the series that users know as the loss."""
         keys = (SeriesKey(LOSS, None, origin) for origin in _PRECEDENCE)  # type: ignore[arg-type]
-        return self.points(next(filter(self._series.__contains__, keys), SeriesKey(LOSS)), since)
+        return self.points(next(filter(self.series.__contains__, keys), SeriesKey(LOSS)), since)
 
     def value_at(self, key: SeriesKey, position: int) -> float | None:
         first = self.points(key, position)[:1]
@@ -158,7 +169,7 @@ class History:
 
     def enforce_budget(self) -> None:
         """Series that may be pooled get a quarter of the memory, and frames what is left."""
-        poolable = [buffer for key, buffer in self._series.items() if not _always_whole(key)]
+        poolable = [buffer for key, buffer in self.series.items() if not _always_whole(key)]
         while sum(buffer.nbytes for buffer in poolable) > self.memory / 4:
             largest = max(poolable, key=lambda buffer: len(buffer.points))
             if len(largest.points) < 64:
@@ -174,7 +185,7 @@ class History:
     def named_series(self) -> dict[tuple[str, str | None], SeriesBuffer]:
         """Series by the name users know. A tap takes a name over; the loser gets a suffix."""
         named: dict[tuple[str, str | None], SeriesBuffer] = {}
-        for key, buffer in sorted(self._series.copy().items(), key=_by_precedence):
+        for key, buffer in sorted(self.series.copy().items(), key=_by_precedence):
             name = key.name
             if (name, key.variable) in named:
                 name += f" ({'optimizer' if key.origin == 'own' else key.origin})"

@@ -92,7 +92,7 @@ class Reader:
 
         history = self.history
         if afresh:
-            history._series = {}
+            history.series = {}
         lists["findings"] = _linked(lists["findings"])
         for name in HISTORY_LISTS:
             setattr(history, name, lists[name])
@@ -109,7 +109,7 @@ class Reader:
         for key, chunk in added.items():
             _extend(history, key, chunk)
         for stored in lists["series"]:
-            history._series[stored.key].pooled = stored.pooled
+            history.series[stored.key].pooled = stored.pooled
         history.series_revision += 1  # The timeline also draws epochs, causes and the plan.
 
 

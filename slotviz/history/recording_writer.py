@@ -82,13 +82,12 @@ class Writer:
             with contextlib.closing(connect(draft, "rwc", patience=1.0)) as database:
                 database.executescript(f"BEGIN; {SCHEMA} COMMIT;")
             with contextlib.closing(cls(draft, history, _Stored())) as first:
-                series = history._series.copy().items()
+                series = history.series.copy().items()
                 first.write(
                     {key: Points([each.points], each.pooled) for key, each in series}, writer
                 )
-            _remove(
-                beside(path, "journal")
-            )  # SQLite would undo a dead writer's commit in this file.
+            # SQLite would undo a dead writer's commit in the new file.
+            _remove(beside(path, "journal"))
             draft.replace(path)
         finally:
             _remove(*leftovers)

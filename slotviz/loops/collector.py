@@ -110,7 +110,7 @@ class Collector:
         if self.rates:
             self.rates.close()
         self.feed = self.rates = self._optimizer = None
-        self.readings.looker.forget()
+        self.readings.reader.forget()
 
     def close(self) -> None:
         with self._lock:
@@ -157,7 +157,7 @@ class Collector:
                 return
             self.pacer.call_started(perf_counter())
             self._calling_thread = threading.get_ident()
-            if trains and self.feed and self.readings.prepares:
+            if trains and self.feed:
                 self.readings.before_call()
 
     def leave(self, trains: bool = True) -> None:
@@ -276,7 +276,7 @@ class Collector:
         if self._stale and self.history.status != "detached":
             self._stale = False
             self._inventory = self.subject.inventory()
-            self.history.set_catalog(self.readings.looker.survey(self._inventory))
+            self.history.set_catalog(self.readings.reader.survey(self._inventory))
             self.halts.survey()
             self.history.optimizers = self._inventory.optimizers
         return self._inventory

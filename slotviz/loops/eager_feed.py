@@ -12,11 +12,11 @@ import numpy as np
 from slotviz.history.series import SeriesKey, Source
 from slotviz.loops import call_site
 from slotviz.loops.compiled import Classifier, function_classes
-from slotviz.loops.exporting import is_exporting
 from slotviz.loops.journal import is_tracing
 from slotviz.loops.patches import Call, Patches, Steps
 from slotviz.loops.polling import Counters, Poller
 from slotviz.loops.updates import UpdateHooks
+from slotviz.optimizers.private import from_tensorflow
 from slotviz.optimizers.probe import is_probing
 from slotviz.optimizers.tensors import is_a
 from slotviz.optimizers.tree import Node, read_counter
@@ -44,7 +44,8 @@ class EagerFeed:
         self.backend = backend_of(root)
         # Before any hook is set, so that a missing name leaves none behind.
         functions = function_classes() if self.backend == "tensorflow" else ()
-        is_exporting()
+        if functions:
+            from_tensorflow("in_save_context")
         self.hooks = UpdateHooks.of(root.adapter.optimizer)
         self.journal = self.hooks.journal
         self.polled = False  # Whether the latest call bypassed the journal.

@@ -75,7 +75,7 @@ class FitHooks:
             collector.fit_thread, history.status = threading.get_ident(), "training"
             self._first_epoch, self._is_planned, self._stopped = None, False, False
             self._batches_seen, history.plan = 0, None
-            self._flags = collector.readings.looker.trainable_flags()
+            self._flags = collector.readings.reader.trainable_flags()
         collector.serve()
 
     def end_fit(self) -> None:
@@ -83,7 +83,7 @@ class FitHooks:
         collector = self._collector
         collector.rest()
         collector.fit_thread = collector.subject.lent_to = None
-        self._callbacks, collector.readings.looker.meant_trainable = [], {}
+        self._callbacks, collector.readings.reader.meant_trainable = [], {}
 
     def end_abandoned_fit(self) -> None:
         """A `fit` that only a callback has seen gives no word when an exception ends it."""
@@ -113,11 +113,11 @@ class FitHooks:
 
     def _keep_flags(self) -> None:
         """For the length of `fit`, Keras 2 sets `trainable` back to what it was at `compile`."""
-        collector, looker = self._collector, self._collector.readings.looker
+        collector, reader = self._collector, self._collector.readings.reader
         if _restores_flags(collector.subject.model):
             collector.refresh()
-            now = looker.trainable_flags()
-            looker.meant_trainable = {p: f for p, f in self._flags.items() if now.get(p, f) != f}
+            now = reader.trainable_flags()
+            reader.meant_trainable = {p: f for p, f in self._flags.items() if now.get(p, f) != f}
 
     def begin_fit_batch(self, batch: int) -> None:
         if batch == self._last_batch:  # So that the frame at the end shows its update.
@@ -216,7 +216,7 @@ class FitHooks:
             self._collector.rest()
             yield
             self._prepared = self._tracker_took_part = False
-            self._collector.readings.looker.meant_trainable = {}
+            self._collector.readings.reader.meant_trainable = {}
             self._collector.catch_up(frame=not call.failed)
             self._collector.serve()
 
@@ -230,7 +230,7 @@ class FitHooks:
                 compiled = set(map(id, _compiled_trainable(call.target)))
                 paths = self._collector.inventory().variables.items()
                 meant = {path: True for (path, _), variable in paths if id(variable) in compiled}
-                self._collector.readings.looker.meant_trainable = meant
+                self._collector.readings.reader.meant_trainable = meant
         self.begin_batch()
         try:
             yield

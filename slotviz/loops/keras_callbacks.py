@@ -20,37 +20,36 @@ class Relay:
     _chief_worker_only = None
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        if self.opens and (hooks := self._attached()):
+        if hooks := self._hooks_if(self.opens):
             hooks.begin_epoch(epoch, getattr(self, "params", None) or {})
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        if self.opens and (hooks := self._attached()):
+        if hooks := self._hooks_if(self.opens):
             hooks.begin_fit_batch(batch)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        if self.closes and (hooks := self._attached()):
+        if hooks := self._hooks_if(self.closes):
             hooks.end_batch(logs)
-        if self.opens and (
-            hooks := self._attached()
-        ):  # After the user's callbacks, which might undo a stop.
+        # After the user's callbacks, which might undo a stop.
+        if hooks := self._hooks_if(self.opens):
             hooks.halt_fit(batch)
 
     def on_test_batch_end(self, batch: int, logs: Any = None) -> None:
         self.on_test_begin()
 
     def on_test_begin(self, logs: Any = None) -> None:
-        if self.closes and (hooks := self._attached()):
+        if hooks := self._hooks_if(self.closes):
             hooks.between_test_batches()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        if self.closes and (hooks := self._attached()):
+        if hooks := self._hooks_if(self.closes):
             hooks.end_batch()
-        if self.opens and (hooks := self._attached()):
+        if hooks := self._hooks_if(self.opens):
             hooks.keep_stopped()
 
-    def _attached(self) -> "FitHooks | None":
-        """A callback may end the run in the middle of `fit`."""
-        return self.hooks if self.hooks and not self.hooks.is_closed else None
+    def _hooks_if(self, is_mine: bool) -> "FitHooks | None":
+        """None also once a callback has ended the run in the middle of `fit`."""
+        return self.hooks if is_mine and self.hooks and not self.hooks.is_closed else None
 
     # Keras 2 asks these, also of a callback that was built on Keras 3.
     def _implements_train_batch_hooks(self) -> bool:

@@ -11,7 +11,7 @@ from slotviz.optimizers.subject import Inventory
 from slotviz.optimizers.tree import Node
 from slotviz.state.catalog import WEIGHT, Variable
 from slotviz.state.formula import Formula
-from slotviz.state.look import fits, is_float
+from slotviz.state.reading import fits, is_float
 
 
 @dataclass(frozen=True)

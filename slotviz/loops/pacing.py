@@ -9,7 +9,7 @@ from collections.abc import Iterator
 # Shares of the budget. The rest is for a view's requests.
 _FRAME_SHARE, _DRAIN_SHARE, _CHECK_SHARE = 0.45, 0.1, 0.05
 _DRAIN_INTERVAL = 0.2
-# Looks crowd the start of training, which would otherwise be left with no frames.
+# Readings crowd the start of training, which would otherwise be left with no frames.
 _LONGEST_DELAY = 8.0
 # A longer wait between two calls is a user thinking, not a data loader.
 _LONGEST_GAP = 1.0
@@ -83,8 +83,8 @@ class Pacer:
             return step // self.every > last_frame_step // self.every
         return self.trained >= self._next_frame
 
-    def looked(self, seconds: float) -> None:
-        """Looks between frames are paid for by the frames, which come that much later."""
+    def took_reading(self, seconds: float) -> None:
+        """Readings between frames are paid for by the frames, which come that much later."""
         delay = min(seconds / (self.budget * _FRAME_SHARE), _LONGEST_DELAY - self._delayed)
         self._next_frame += delay
         self._delayed += delay

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from slotviz.history.rates import CHECKPOINT, SCHEDULE, USER_CODE, LostChange, RateCause
-from slotviz.history.series import SeriesKey
+from slotviz.history.series import SOURCES, SeriesKey
 from slotviz.loops.journal import in_function
 from slotviz.loops.keras_callbacks import Relay
 from slotviz.loops.ledger import rate_key
@@ -163,7 +163,7 @@ class Line:
         history, adapter = self._history, self.adapter
         start = max(self._compared, self._latest.position, history.segments[-1].start)
         points, self._compared = history.points(self.key, start), history.position
-        points = points[points["source"] == 0]  # The applied ones.
+        points = points[points["source"] == SOURCES.index("applied")]
         if not len(points) or adapter.overrides((*adapter.update_rule, *_RATE_RULE)):
             return
         if not self._differs(points[-1:]).any():

@@ -1,4 +1,4 @@
-"""When to drain, look and take frames, and telling an observer what came of it."""
+"""When to drain, and to take readings and frames, and telling an observer what came of it."""
 
 from time import perf_counter
 from typing import TYPE_CHECKING, Protocol
@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Protocol
 from slotviz.history.frames import Frame
 from slotviz.loops.feed import Feed
 from slotviz.loops.ledger import state_key
-from slotviz.loops.looking import Looker
 from slotviz.loops.pacing import collections_postponed
 from slotviz.loops.planning import Fit, Outlook, outlook
+from slotviz.loops.state_reader import StateReader
 from slotviz.state.catalog import VALUE
-from slotviz.state.look import Look
+from slotviz.state.reading import Reading
 from slotviz.state.summary import MEAN
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ class Observer(Protocol):
     @property
     def needs_frame(self) -> bool: ...
     def booked(self) -> None: ...
-    def looked(self, look: Look) -> None: ...
+    def judge(self, reading: Reading) -> None: ...
     def planned(self, outlook: Outlook) -> None: ...
     def resumed(self) -> None: ...
     def state_was_set(self) -> None: ...
@@ -34,34 +34,29 @@ class Readings:
 
     def __init__(self, collector: "Collector") -> None:
         self._collector, self._history, self._pacer = collector, collector.history, collector.pacer
-        self.looker = Looker(collector.subject, collector.history)
+        self.reader = StateReader(collector.subject, collector.history)
         self.updates_per_call = 1  # As last seen.
         self.keeps_next = False  # Whether to sample the state before the next call.
         self.is_hurried = False  # Whether to drain as soon as this call has ended.
         self._observer: Observer | None = None
-        self._first_look: Look | None = None
+        self._first_reading: Reading | None = None
         self._is_resting = True
         self._calls = 0
-        self._looked_at: int | None = None
+        self._read_at: int | None = None
 
     @property
     def needs_frame(self) -> bool:
         return self._observer is not None and self._observer.needs_frame
 
-    @property
-    def prepares(self) -> bool:
-        """Whether `before_call` has anything to do."""
-        return self._is_resting or self.keeps_next
-
     def observe(self, observer: Observer) -> None:
-        self._observer, look, self._first_look = observer, self._first_look, None
+        self._observer, reading, self._first_reading = observer, self._first_reading, None
         with self._collector.working():
-            if look:
-                observer.looked(look)
+            if reading:
+                observer.judge(reading)
 
     def close(self) -> None:
-        self.looker.release()
-        self._observer = self._first_look = None
+        self.reader.release()
+        self._observer = self._first_reading = None
 
     def rest(self) -> None:
         self._is_resting = True
@@ -96,7 +91,7 @@ class Readings:
             with collections_postponed():
                 self._collector.structure_changed()
                 self._collector.inventory()
-                self._look(True, is_last)
+                self._take_reading(True, is_last)
             self._log_scalars(self._history.frames.all[-1])
         finally:
             self._pacer.framed(perf_counter() - started)
@@ -113,22 +108,22 @@ class Readings:
                 self.take_frame()
             self.keeps_next = False
             self._collector.inventory()
-            self.looker.begin()
+            self.reader.begin()
             self._pacer.worked(perf_counter() - started)
 
     def drop_sample(self) -> None:
         """The call was no update, or more than the update has changed the state."""
-        if self.looker.began_at is not None:
-            self.looker.forget()
+        if self.reader.began_at is not None:
+            self.reader.forget()
             self.keeps_next = True
 
     def count_call(self, feed: Feed, is_stale: bool) -> bool:
         """Whether `after_call` has anything to do."""
         self._calls += 1
-        # Most faults show early, so calls 1, 2, 4, 8 … get a look.
+        # Most faults show early, so calls 1, 2, 4, 8 … get a reading.
         self.keeps_next |= self._calls & (self._calls + 1) == 0
         is_urgent = feed.must_drain() or is_stale or self.is_hurried or self._collector.halts.is_set
-        return is_urgent or self.looker.began_at is not None or self._pacer.reading_due()
+        return is_urgent or self.reader.began_at is not None or self._pacer.reading_due()
 
     def after_call(self) -> None:
         collector, history, pacer = self._collector, self._history, self._pacer
@@ -142,9 +137,9 @@ class Readings:
             history.cost = pacer.cost
             pacer.drained(perf_counter() - started)
         with collector.working():
-            if self.looker.began_at == history.position:  # An accumulated or skipped batch.
+            if self.reader.began_at == history.position:  # An accumulated or skipped batch.
                 self.drop_sample()
-            self._look_if_due(has_update=self.looker.began_at is not None)
+            self._read_if_due(has_update=self.reader.began_at is not None)
             self.look_ahead()
 
     def look_ahead(self) -> None:
@@ -154,27 +149,27 @@ class Readings:
         is_due = pacer.every is not None and pacer.frame_due(then, now)
         self.keeps_next |= is_due or self._collector.halts.is_near(then)
 
-    def _look_if_due(self, has_update: bool) -> None:
+    def _read_if_due(self, has_update: bool) -> None:
         checks = has_update or self._collector.halts.watches_values or self._pacer.check_due()
         if self.needs_frame or self._frame_due(has_update) or (checks and self._is_spoiled()):
             self.take_frame()
         elif has_update:
             started = perf_counter()
-            self._look(framed=False)
-            self._pacer.looked(2 * (perf_counter() - started))  # It took two samples.
+            self._take_reading(framed=False)
+            self._pacer.took_reading(2 * (perf_counter() - started))  # It took two samples.
             if self.needs_frame:
                 self.take_frame()
 
-    def look_now(self) -> None:
+    def read_now(self) -> None:
         """For a user who asks for the findings, since a custom loop gives no word of its end."""
-        if self._looked_at != self._history.position:
-            self._look(framed=False)
+        if self._read_at != self._history.position:
+            self._take_reading(framed=False)
             if self.needs_frame or self._is_spoiled():
                 self.take_frame()
 
     def _is_spoiled(self) -> bool:
         started = perf_counter()
-        is_finite = self.looker.stays_finite()
+        is_finite = self.reader.stays_finite()
         self._pacer.checked(perf_counter() - started)
         return not is_finite
 
@@ -193,15 +188,15 @@ class Readings:
         self.keeps_next |= due and not has_update  # It waits a step, to show that update.
         return due and has_update
 
-    def _look(self, framed: bool, is_last: bool = False) -> None:
-        look = self.looker.look(framed, is_last)
-        self._looked_at = look.position
-        self.updates_per_call = look.updates or self.updates_per_call
+    def _take_reading(self, framed: bool, is_last: bool = False) -> None:
+        reading = self.reader.take_reading(framed, is_last)
+        self._read_at = reading.position
+        self.updates_per_call = reading.updates or self.updates_per_call
         if self._observer is None:
-            self._first_look = look
+            self._first_reading = reading
         else:
             with self._collector.working():
-                self._observer.looked(look)
+                self._observer.judge(reading)
 
     def _log_scalars(self, frame: Frame) -> None:
         """The optimizer's scalars that no hook can record at every update."""

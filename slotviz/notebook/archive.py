@@ -9,11 +9,12 @@ import numpy as np
 from slotviz.history.frames import Frame, FrameStore
 from slotviz.history.history import History
 from slotviz.history.series import POINT, decimate
-from slotviz.notebook import compared, replies
+from slotviz.notebook import comparison_replies, replies
 from slotviz.notebook.replies import Reply
 from slotviz.plots import data
-from slotviz.plots.origin import Origin, Still
-from slotviz.plots.together import Together
+from slotviz.plots.comparison import ComparedRuns
+from slotviz.plots.origin import Origin
+from slotviz.plots.stills import Still
 from slotviz.state.summary import STATS
 from slotviz.state.text import counted
 from slotviz.state.tiles import exact_dtype
@@ -29,7 +30,7 @@ _WANTED_FRAMES, _MOST_CELLS, _LEAST_CELLS = 24, 4096, 16
 def archive(origin: Origin, room: float) -> Reply:
     """Aims at `room` bytes. What it leaves out for that, it says in a notice."""
     builder = _Builder(room)
-    if isinstance(origin, Together):
+    if isinstance(origin, ComparedRuns):
         held = builder.comparison(origin)
     elif isinstance(origin, Still):
         held = builder.still(origin)
@@ -52,7 +53,9 @@ class _Builder:
         catalog, keys = history.catalog, history.catalog.quantities
         columns = int(np.clip(0.3 * self._room / _COLUMN / max(1, len(keys)), 2, _MOST_COLUMNS))
         if columns < min(len(frames), _MOST_COLUMNS):
-            self.thinned.append(f"pools the overview and distributions to {columns} columns")
+            self.thinned.append(
+                f"pools the overview and distributions to at most {columns} columns"
+            )
         self._room -= min(columns, len(frames)) * _COLUMN * len(keys)
         # The latest frame gets finer heatmaps than the others, where not all can have them.
         latest_cells = _finest(frames[-1:], self._room / 3)
@@ -81,22 +84,24 @@ class _Builder:
             "distributions": [data.distribution(history, key, columns) for key in keys],
         }
 
-    def comparison(self, together: Together) -> Reply:
+    def comparison(self, compared: ComparedRuns) -> Reply:
         state, timeline = (
-            compared.state(together),
-            self._pooled(together.timeline(None, None, None)),
+            comparison_replies.state(compared),
+            self._pooled(compared.timeline(None, None, None)),
         )
-        runs = [list(together.frames_by_step(run).values()) for run in range(len(together.parts))]
+        runs = [list(compared.frames_by_step(run).values()) for run in range(len(compared.parts))]
         room, inspections = self._room / len(runs), []
         cells = min(_finest(frames, room) for frames in runs)  # Unlike pooling would look unlike.
         self._note_pooling([frame for frames in runs for frame in frames], cells)
-        for run, label in enumerate(together.labels):
+        for run, label in enumerate(compared.labels):
             kept = self._kept(runs[run], room, cells, f" of {label}")
-            inspections += [compared.of_run(together, run, f, cells) for f in _inspections(kept)]
+            inspections += [
+                comparison_replies.of_run(compared, run, f, cells) for f in _inspections(kept)
+            ]
         steps = np.unique(np.array([each["position"] for each in inspections], np.int64))
         return {
             "state": state,
-            "catalog": compared.catalog(together),
+            "catalog": comparison_replies.catalog(compared),
             "timeline": replace(timeline, frames=steps),
             "inspections": inspections,
         }

@@ -6,23 +6,23 @@ from typing import Any
 
 from PIL import Image
 
-from slotviz.notebook import compared
+from slotviz.notebook import comparison_replies
 from slotviz.notebook.link import Link
 from slotviz.notebook.replies import Reply
 from slotviz.notebook.service import TIMELINE_POINTS, Service
-from slotviz.plots.still import still
-from slotviz.plots.together import Together
+from slotviz.plots.comparison import ComparedRuns
+from slotviz.plots.preview import preview
 
 
 class ComparisonService(Service):
-    _origin: Together
+    _origin: ComparedRuns
 
     def _result(self, request: Mapping[str, Any]) -> Any:
         match request["kind"]:
             case "catalog":
-                return compared.catalog(self._origin)
+                return comparison_replies.catalog(self._origin)
             case "inspection":
-                return compared.inspection(self._origin, request)
+                return comparison_replies.inspection(self._origin, request)
             case "timeline":
                 points = None if request.get("whole") else TIMELINE_POINTS
                 return self._origin.timeline(request.get("span"), request.get("variable"), points)
@@ -30,12 +30,12 @@ class ComparisonService(Service):
 
 
 class ComparisonLink(Link):
-    _origin: Together
+    _origin: ComparedRuns
 
-    def __init__(self, together: Together, kernel: Any) -> None:
-        super().__init__(together, kernel)
-        self._service = ComparisonService(together)
-        for part in together.parts:
+    def __init__(self, compared: ComparedRuns, kernel: Any) -> None:
+        super().__init__(compared, kernel)
+        self._service = ComparisonService(compared)
+        for part in compared.parts:
             part.on_progress.append(self._progress)
 
     def close(self) -> None:
@@ -48,14 +48,14 @@ class ComparisonLink(Link):
         return [each.status for each in self._origin.histories]
 
     def _state(self) -> Reply:
-        return compared.state(self._origin)
+        return comparison_replies.state(self._origin)
 
     def _saved_copy(self) -> Reply:
-        return compared.saved_copy(self._origin)
+        return comparison_replies.saved_copy(self._origin)
 
-    def _still(self) -> bytes:
+    def _preview(self) -> bytes:
         """Each run's own picture, one below the other."""
-        pictures = [Image.open(io.BytesIO(still(each))) for each in self._origin.histories]
+        pictures = [Image.open(io.BytesIO(preview(each))) for each in self._origin.histories]
         whole = Image.new("RGB", (pictures[0].width, sum(each.height for each in pictures)))
         for index, picture in enumerate(pictures):
             whole.paste(picture, (0, sum(each.height for each in pictures[:index])))

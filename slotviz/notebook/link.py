@@ -11,8 +11,9 @@ from slotviz.notebook import protocol, replies
 from slotviz.notebook.channel import channel_of
 from slotviz.notebook.service import Service
 from slotviz.notebook.widget import ViewWidget
-from slotviz.plots.origin import Origin, Training
-from slotviz.plots.still import still
+from slotviz.plots.origin import Origin
+from slotviz.plots.preview import preview
+from slotviz.plots.training import Training
 
 _WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
 # Seconds between pushes. Jupyter's server drops output beyond 1,000 messages a second.
@@ -78,8 +79,8 @@ class Link:
     def _saved_copy(self) -> replies.Reply:
         return replies.saved_copy(self._history, _BRIEF_VARIABLES if self._is_brief else None)
 
-    def _still(self) -> bytes:
-        return still(self._history)
+    def _preview(self) -> bytes:
+        return preview(self._history)
 
     def _signature(self) -> object:
         """Changes whenever the saved copy would."""
@@ -109,7 +110,7 @@ class Link:
         }
         output = {
             protocol.MIME_TYPE: own,
-            "image/png": base64.b64encode(self._still()).decode("ascii"),
+            "image/png": base64.b64encode(self._preview()).decode("ascii"),
             "text/plain": f"<slotviz view of {history.name} at step {history.step:,}>"
             if history.kind == "run"
             else self._text,

@@ -10,7 +10,8 @@ from slotviz.errors import SlotvizError
 from slotviz.notebook import replies
 from slotviz.notebook.report import report
 from slotviz.plots import data
-from slotviz.plots.origin import Origin, Training
+from slotviz.plots.origin import Origin
+from slotviz.plots.training import Training
 from slotviz.state.layout import Window
 
 # What a view's periodic refreshes of one plot may take, as a share of the budget.

@@ -6,8 +6,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from slotviz.plots.origin import Origin, Training
-from slotviz.plots.together import Together
+from slotviz.plots.comparison import ComparedRuns
+from slotviz.plots.origin import Origin
+from slotviz.plots.training import Training
 
 if TYPE_CHECKING:
     from slotviz.notebook.link import Link
@@ -73,7 +74,9 @@ def _link_to(origin: Origin) -> "Link":
     from slotviz.notebook.link import Link
 
     kernel = current_shell().kernel
-    return ComparisonLink(origin, kernel) if isinstance(origin, Together) else Link(origin, kernel)
+    return (
+        ComparisonLink(origin, kernel) if isinstance(origin, ComparedRuns) else Link(origin, kernel)
+    )
 
 
 def _cell_ended(_result: object = None) -> None:

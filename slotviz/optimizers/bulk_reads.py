@@ -8,11 +8,11 @@ import numpy as np
 
 from slotviz.optimizers.on_device import on_device
 from slotviz.optimizers.private import from_tensorflow
-from slotviz.optimizers.tensors import is_plain, raw, shape_of, to_array, to_tensor
+from slotviz.optimizers.tensors import SLICED_FROM, is_plain, raw, shape_of, to_array, to_tensor
 from slotviz.state.layout import Array, Tensor
 
 # A read may be a copy, so a group is bounded in size.
-_SMALL, _GROUP_ELEMENTS = 1 << 20, 1 << 22
+_GROUP_ELEMENTS = 1 << 22
 
 
 def read_each(variables: Iterable[Any]) -> Iterator[Tensor]:
@@ -20,7 +20,7 @@ def read_each(variables: Iterable[Any]) -> Iterator[Tensor]:
     held = 0
     for variable in map(raw, variables):
         size, remote = math.prod(shape_of(variable)), on_device(variable)
-        joins = size < _SMALL and is_plain(variable) and remote is None
+        joins = size < SLICED_FROM and is_plain(variable) and remote is None
         if group and not (joins and held < _GROUP_ELEMENTS and variable.device == group[0].device):
             yield from _read_together(group)
             group, held = [], 0
@@ -43,6 +43,6 @@ def _read_together(variables: list[Any]) -> Iterator[Array]:
         )
         attributes = ("N", len(handles), "dtypes", types)
         values = execute(b"_ReadVariablesOp", len(handles), handles, attributes, context)
-    except Exception:
+    except Exception:  # Slower, with the same values.
         return map(to_array, variables)
     return map(np.asarray, values)

@@ -84,13 +84,13 @@ def containers(source: Any) -> Iterator[Any]:
 class _Walk:
     def __init__(self) -> None:
         self.found: dict[int, ModelVariable] = {}
-        self.visited: dict[int, Any] = {}
+        self._visited: set[int] = set()
         self._paths = Namer()
 
     def visit(
         self, container: Any, layers: tuple[str, ...], classes: tuple[str, ...], frozen: bool
     ) -> None:
-        self.visited[id(container)] = container
+        self._visited.add(id(container))
         frozen = not getattr(container, "trainable", not frozen)
         for name, variable in _own_variables(container):
             self.add(
@@ -99,7 +99,7 @@ class _Walk:
                 )
             )
         for child in _children(container):
-            if id(child) not in self.visited:
+            if id(child) not in self._visited:
                 inner = (*layers, self._unique(layers, _name_of(child)))
                 self.visit(child, inner, (*classes, type(child).__name__), frozen)
 

@@ -15,7 +15,7 @@ from slotviz.state.layout import Array, Tensor
 
 # Finding out whether TensorFlow copies a matrix at every read costs two copies, once. A small
 # one is not worth the trouble, and a huge one is not worth the risk.
-_TESTED_FROM, _ALWAYS_SLICED_FROM = 1 << 20, 20_000_000
+SLICED_FROM, _ALWAYS_SLICED_FROM = 1 << 20, 20_000_000
 _SLICE_ELEMENTS = 1 << 20
 
 
@@ -155,7 +155,7 @@ def to_array(value: Any) -> Array:
 def to_tensor(variable: Any) -> Tensor:
     """Like `to_array`, for a reader that goes through a large matrix band by band."""
     shape = shape_of(variable)
-    if len(shape) == 2 and math.prod(shape) >= _TESTED_FROM and is_tf_variable(raw(variable)):
+    if len(shape) == 2 and math.prod(shape) >= SLICED_FROM and is_tf_variable(raw(variable)):
         first = replicas(variable)[0]
         if math.prod(shape) >= _ALWAYS_SLICED_FROM or _is_copied_on_read(first):
             with contextlib.suppress(sys.modules["tensorflow"].errors.OpError):  # No XLA here.

@@ -22,9 +22,10 @@ from slotviz.history.series import (
     decimate,
     index_at,
 )
-from slotviz.state.catalog import WEIGHT, Key, Quantity
+from slotviz.state.catalog import VALUE, WEIGHT, Key, Quantity
 from slotviz.state.layout import Array
-from slotviz.state.summary import MAX, MEAN, MIN, NONFINITE, SAMPLE_SIZE, STATS, Summary
+from slotviz.state.sampling import is_sampled
+from slotviz.state.summary import MAX, MEAN, MIN, NONFINITE, STATS, Summary
 from slotviz.state.text import unknown
 from slotviz.state.tiles import Tile
 
@@ -66,7 +67,7 @@ def inspect_frame(frame: Frame, path: str, derived: str | None = None) -> Inspec
 
 def default_quantity(history: History) -> str:
     """The slot that most variables have; of equals the last, which is the second moment."""
-    names = [name for _, name in history.catalog.stored if name not in (WEIGHT, "value")]
+    names = [name for _, name in history.catalog.stored if name not in (WEIGHT, VALUE)]
     if history.kind == "diff":
         return max(names, key=len)  # The difference, if any two tensors have one shape.
     fallback = next(iter(history.catalog.quantity_names), WEIGHT)
@@ -194,7 +195,7 @@ def distribution(history: History, key: Key, columns: int = 240) -> Distribution
         np.array([frame.stats[frame.catalog.rows[key], MEAN] for frame in lasts]),
         np.array([frame.quantiles[frame.catalog.rows[key]] for frame in lasts]).reshape(-1, 5).T,
         np.maximum.reduceat(stats[:, NONFINITE], starts),
-        any(math.prod(f.catalog.quantities[key].layout.shape) > SAMPLE_SIZE for f in lasts[-1:]),
+        any(is_sampled(f.catalog.quantities[key].layout) for f in lasts[-1:]),
     )
 
 

@@ -16,8 +16,8 @@ from slotviz.history.history import History
 from slotviz.history.series import SOURCES
 from slotviz.plots import files
 from slotviz.state.catalog import Quantity
-from slotviz.state.sampling import sample_size
-from slotviz.state.summary import MAX, MEAN, MIN, NONFINITE, RMS, SAMPLE_SIZE, ZEROS, Summary
+from slotviz.state.sampling import is_sampled, sample_size
+from slotviz.state.summary import MAX, MEAN, MIN, NONFINITE, RMS, ZEROS, Summary
 
 # A position, a tag, what the tag means, and the fields of a `Summary.Value`.
 Entry = tuple[int, str, str, dict[str, Any]]
@@ -86,7 +86,7 @@ def _histograms(history: History) -> Iterator[Entry]:
                 count = float(summary.stats[NONFINITE])
                 yield frame.position, f"nonfinite/{tag}", meaning, {"simple_value": count}
             if quantity.layout.shape and summary.counts.any():
-                sampled = quantity.sampled or math.prod(quantity.layout.shape) > SAMPLE_SIZE
+                sampled = quantity.sampled or is_sampled(quantity.layout)
                 meaning = quantity.meaning.text + " Counts are from a sample." * sampled
                 yield frame.position, tag, meaning, {"histo": _histogram(quantity, summary)}
 

@@ -22,7 +22,8 @@ from slotviz.plots.style import (
 )
 from slotviz.state.catalog import DERIVED
 from slotviz.state.layout import Array, Layout
-from slotviz.state.summary import NONFINITE, SAMPLE_SIZE, ZEROS
+from slotviz.state.sampling import is_sampled
+from slotviz.state.summary import NONFINITE, ZEROS
 
 
 def heatmap(history: History, inspection: Inspection) -> go.Figure:
@@ -73,7 +74,7 @@ def histogram(history: History, inspection: Inspection) -> go.Figure:
         }
         notes = [f"{count:,.0f} {what}" for what, count in left_out.items() if count]
         title = f"{name} (besides {', '.join(notes)})" if notes else name
-        sampled = math.prod(panel.quantity.layout.shape) > SAMPLE_SIZE
+        sampled = is_sampled(panel.quantity.layout)
         kind = "log" if summary.log_floor else "linear"
         figure.update_xaxes(title_text=title, type=kind, row=1, col=column)
         figure.update_yaxes(

@@ -1,14 +1,16 @@
-"""A snapshot or a comparison, dressed as a run of one frame, so that the same view shows it."""
+"""A snapshot or a diff, dressed as a run of one frame, so that the same view shows it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from slotviz.analysis.comparison import Pair
+from slotviz.analysis.differences import Pair
+from slotviz.history.frames import Frame, tile_cells
 from slotviz.history.history import History
 from slotviz.optimizers import meanings
 from slotviz.optimizers.models import OPTIMIZER_LAYER, axes_of
-from slotviz.plots.origin import Still
+from slotviz.plots.data import Inspection
+from slotviz.plots.origin import Origin, panels_of
 from slotviz.state.catalog import (
     VALUE,
     WEIGHT,
@@ -19,14 +21,44 @@ from slotviz.state.catalog import (
     Quantity,
     Variable,
 )
-from slotviz.state.contents import Contents, Entry, Stored
+from slotviz.state.contents import Contents, Entry, Stored, with_progress
 from slotviz.state.findings import Finding
-from slotviz.state.layout import Array, Axes, layout_of
+from slotviz.state.layout import Array, Axes, Tensor, Window, layout_of
 from slotviz.state.paths import Namer, join
+from slotviz.state.summaries import Summaries
 
 DIFFERENCE = "b − a"
 _MEMORY = 256_000_000
 _UNKNOWN = Meaning("The file does not say what this slot holds.")
+
+
+class Still(Origin):
+    """Making it reads every tensor once, for the overview."""
+
+    def __init__(self, history: History, tensors: Mapping[Key, Stored]) -> None:
+        super().__init__(history, budget=1.0)
+        self._tensors = tensors
+        catalog, cells = history.catalog, tile_cells(history.memory, len(tensors))
+        keys = with_progress(catalog.quantities, lambda key: tensors[key].size, "Reading")
+        summaries = Summaries(cells)
+        for key in keys:
+            summaries.add(key, tensors[key].load(), catalog.quantities[key].layout)
+        found = summaries.finish()
+        history.add_frame(Frame.of(history.position, catalog, [found[k] for k in catalog.rows]))
+
+    def load(self, key: Key) -> Tensor:
+        return self._tensors[key].load()
+
+    def inspect(
+        self, path: str, windows: Mapping[str, Window], derived: str | None = None
+    ) -> Inspection | None:
+        if path not in self.history.catalog.by_path:
+            return None
+        quantities = self.history.catalog.by_path[path].quantities
+        tensors = (self._tensors[path, quantity.name].load() for quantity in quantities)
+        return Inspection(
+            path, self.history.position, True, panels_of(quantities, tensors, windows)
+        )
 
 
 def catalog_of(contents: Contents) -> tuple[Catalog, dict[Key, Stored]]:
@@ -79,7 +111,7 @@ def of_snapshot(contents: Contents, findings: Sequence[Finding]) -> Still:
     return Still(history, tensors)
 
 
-def of_comparison(
+def of_diff(
     a: Contents, b: Contents, pairs: Sequence[Pair], verdict: str, findings: Sequence[Finding]
 ) -> Still:
     """Each compared tensor is a leaf of the tree, with a, b and their difference."""

@@ -88,15 +88,12 @@ def round_ticks(first: float, last: float, most: int) -> list[int]:
 
 def step_ticks(history: History, most: int = 8) -> tuple[list[int], list[str]]:
     """Positions and their labels. Each segment is labelled with its own steps."""
-    segments, labels = history.segments, []
     positions: list[int] = []
-    ends = [segment.start - 1 for segment in segments[1:]] + [history.position]
-    length = max(1, history.position - segments[0].start)
-    for segment, end in zip(segments, ends, strict=True):
-        share = (end - segment.start) / length
-        last = segment.first_step + end - segment.start
-        for step in round_ticks(segment.first_step, last, max(1, round(most * share))):
-            position = segment.start + step - segment.first_step
+    labels = []
+    length = max(1, history.position - history.segments[0].start)
+    for first, last, offset in history.stretches():
+        for step in round_ticks(first, last, max(1, round(most * (last - first) / length))):
+            position = step + offset
             if not positions or position - positions[-1] >= length / most / 2:
                 positions.append(position)
                 labels.append(f"{step:,}")

@@ -9,7 +9,8 @@ from slotviz.history.series import SOURCES
 from slotviz.plots.data import Inspection, Panel
 from slotviz.state.catalog import DERIVED
 from slotviz.state.layout import Array
-from slotviz.state.summary import SAMPLE_SIZE, STATS
+from slotviz.state.sampling import is_sampled
+from slotviz.state.summary import STATS
 from slotviz.state.tiles import NAN, NEGATIVE_INFINITY, POSITIVE_INFINITY
 
 Table = dict[str, Array]
@@ -68,7 +69,7 @@ def heatmap(history: History, inspection: Inspection) -> Table:
 def histogram(history: History, inspection: Inspection) -> Table:
     step, parts = history.step_at(inspection.position), []
     for panel in inspection.panels:
-        edges, sampled = panel.summary.edges, np.prod(panel.quantity.layout.shape) > SAMPLE_SIZE
+        edges, sampled = panel.summary.edges, is_sampled(panel.quantity.layout)
         bins = edges[:-1], edges[1:], panel.summary.counts
         parts.append([inspection.variable, panel.quantity.name, step, *bins, sampled])
     return _stack(("variable", "quantity", "step", "from", "to", "count", "sampled"), parts)

@@ -43,7 +43,7 @@ class Variable:
     frozen: bool = False
     shared_with: tuple[str, ...] = ()
     note: str = ""
-    status: str = ""  # In a comparison.
+    status: str = ""  # In a diff.
     derived: tuple[Quantity, ...] = ()
 
     def derived_called(self, name: str | None) -> list[Quantity]:

@@ -7,7 +7,7 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 
 import slotviz
-from slotviz.loops import looking
+from slotviz.loops import state_reader
 from slotviz.state.summaries import Summaries
 from tests.keras3.models import fit, mlp, state_of
 
@@ -81,7 +81,7 @@ def test_two_hundred_rounds_in_a_kernel_leak_nothing():
 
 
 @pytest.mark.parametrize(
-    ("owner", "name"), [(looking, "sample"), (Summaries, "add_sample"), (Summaries, "finish")]
+    ("owner", "name"), [(state_reader, "sample"), (Summaries, "add_sample"), (Summaries, "finish")]
 )
 def test_an_interrupt_inside_a_frame_harms_neither_training_nor_the_run(owner, name, monkeypatch):
     model, original = mlp(keras.optimizers.Adam()), getattr(owner, name)

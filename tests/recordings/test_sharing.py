@@ -9,7 +9,7 @@ import pytest
 
 import slotviz
 from slotviz.cli import main
-from slotviz.notebook import compared
+from slotviz.notebook import comparison_replies
 from tests.browser.lab import ROOT
 from tests.keras3.models import fit, mlp
 from tests.recordings.test_version_1 import FIXTURE
@@ -57,7 +57,7 @@ def test_schedules_of_one_class_are_told_apart_once_they_part():
         for model in models:
             fit(model)
         assert table_of(comparison) == expected
-    assert comparison._together.labels == ["mlp", "mlp#2"]
+    assert comparison._compared.labels == ["mlp", "mlp#2"]
 
 
 def test_models_that_differ_only_in_their_layers_numbers_are_paired_in_order():
@@ -70,7 +70,7 @@ def test_models_that_differ_only_in_their_layers_numbers_are_paired_in_order():
     models = [numbered(1, 2), numbered(2, 3), mlp("adam")]
     comparison = slotviz.compare(*map(trained, models))
     assert "paired in order" in repr(comparison)
-    reply = compared.inspection(comparison._together, {"variable": "dense_2/kernel"})
+    reply = comparison_replies.inspection(comparison._compared, {"variable": "dense_2/kernel"})
     weights = [panel for panel in reply["panels"] if panel["name"] == "weight"]
     assert [panel["source"]["variable"] for panel in weights] == [
         "dense_2/kernel",
@@ -78,16 +78,16 @@ def test_models_that_differ_only_in_their_layers_numbers_are_paired_in_order():
     ]
     for panel, model in zip(weights, models, strict=False):
         np.testing.assert_array_equal(panel["tile"]["low"], model.layers[1].kernel)
-    assert "a/kernel" in comparison._together.history.catalog.by_path
+    assert "a/kernel" in comparison._compared.history.catalog.by_path
 
 
 def test_runs_are_aligned_by_step_and_segments_are_not_joined():
     model = mlp(keras.optimizers.SGD(0.01))
     model.optimizer.iterations.assign(4)
     late = trained(model, name="late")  # Steps 4 to 14.
-    together = slotviz.compare(FIXTURE, late)._together
+    compared = slotviz.compare(FIXTURE, late)._compared
     rates = [
-        line for line in together.timeline(None, None, 100).lines if line.row == "learning_rate"
+        line for line in compared.timeline(None, None, 100).lines if line.row == "learning_rate"
     ]
     assert [(line.label, line.positions.tolist()) for line in rates] == [
         ("fixture, segment 0", list(range(7))),
@@ -96,14 +96,16 @@ def test_runs_are_aligned_by_step_and_segments_are_not_joined():
     ]
     assert rates[0].changes.positions.tolist() == [3]
     assert not rates[1].changes.positions.size
-    assert together.timeline(None, None, 100).frames.tolist() == [0, 3, 4, 5, 6, 7, 10, 14]
-    assert together.frames_by_step(0)[0].position == 8  # The latest segment that has step 0.
+    assert compared.timeline(None, None, 100).frames.tolist() == [0, 3, 4, 5, 6, 7, 10, 14]
+    assert compared.frames_by_step(0)[0].position == 8  # The latest segment that has step 0.
 
 
 def test_runs_with_unlike_memory_are_pooled_alike():
     models = [mlp("sgd", [keras.layers.Dense(n, name=f"c{n}") for n in (64, 60)]) for _ in "ab"]
     runs = [trained(models[0]), trained(models[1], memory="300kB")]
-    reply = compared.inspection(slotviz.compare(*runs)._together, {"variable": "c60/kernel"})
+    reply = comparison_replies.inspection(
+        slotviz.compare(*runs)._compared, {"variable": "c60/kernel"}
+    )
     ample, tight = (panel["tile"]["cell"] for panel in reply["panels"])
     assert ample == tight != (1, 1)
 

@@ -9,7 +9,7 @@ from slotviz.analysis.rules.rule import Rule
 from slotviz.state.catalog import WEIGHT
 from slotviz.state.formula import resolution
 from slotviz.state.layout import Array, Reducing
-from slotviz.state.look import Look, Vitals
+from slotviz.state.reading import Reading, Vitals
 from slotviz.state.text import counted, listing
 from slotviz.state.tiles import column_peaks
 
@@ -60,17 +60,17 @@ class DeadUnits(Rule):
     def state_was_set(self) -> None:
         self._traces.clear()
 
-    def looked(self, look: Look) -> None:
+    def judge(self, reading: Reading) -> None:
         follow, measured = self._follow if self.is_live else _in_one_state, {}
-        for each in filter(_has_units, look.trained()):
-            if layer := follow(look, each) or self._layers.get(each.path):
+        for each in filter(_has_units, reading.trained()):
+            if layer := follow(reading, each) or self._layers.get(each.path):
                 measured[each.path] = layer
         self._layers = measured
         layers = sorted(
             (each for each in measured.values() if each.share >= _NOTED), key=lambda e: -e.share
         )
         # At a loss of exactly zero, as a hinge can reach, nothing is owed a gradient.
-        losses = self.history.losses(look.position - _UPDATES)["value"]
+        losses = self.history.losses(reading.position - _UPDATES)["value"]
         if not layers or (len(losses) and not losses.any()):
             self.board.withdraw(KIND)
             return
@@ -99,14 +99,14 @@ class DeadUnits(Rule):
             is_exact=is_exact,
         )
 
-    def _follow(self, look: Look, vitals: Vitals) -> _Layer | None:
+    def _follow(self, reading: Reading, vitals: Vitals) -> _Layer | None:
         quantity, beta = _witness(vitals)
-        trace, now = self._traces.get(vitals.path), look.position
+        trace, now = self._traces.get(vitals.path), reading.position
         if not (trace and trace.position == now):
-            values = _columns(look, vitals, quantity)
+            values = _columns(reading, vitals, quantity)
             if values is None:
                 return None
-            trace = self._advance(trace, quantity, beta, values, look, vitals)
+            trace = self._advance(trace, quantity, beta, values, reading, vitals)
         self._traces[vitals.path] = trace
         dead = now - trace.quiet_since >= _UPDATES
         if quantity == WEIGHT and not (vitals.update or 0) > 1e-6 * vitals.size:
@@ -127,10 +127,10 @@ class DeadUnits(Rule):
         quantity: str,
         beta: float,
         values: Array,
-        look: Look,
+        reading: Reading,
         vitals: Vitals,
     ) -> _Trace:
-        now, start = look.position, look.position - look.updates
+        now, start = reading.position, reading.position - reading.updates
         if trace is None or trace.quantity != quantity or trace.values.shape != values.shape:
             untouched = (values == 0) & bool(vitals.was_fresh)
             return _Trace(
@@ -165,30 +165,30 @@ def _witness(vitals: Vitals) -> tuple[str, float]:
     return WEIGHT, 1.0
 
 
-def _columns(look: Look, vitals: Vitals, quantity: str) -> Array | None:
-    tensor = look.read((vitals.path, quantity))
+def _columns(reading: Reading, vitals: Vitals, quantity: str) -> Array | None:
+    tensor = reading.read((vitals.path, quantity))
     if isinstance(tensor, Reducing):
         return tensor.columns(peaks=quantity != WEIGHT)
     if not isinstance(tensor, np.ndarray):
-        return None  # Too large to read at every look.
+        return None  # Too large for every reading.
     matrix = tensor.reshape(-1, tensor.shape[-1])
     if quantity == WEIGHT:
         return matrix.sum(axis=0, dtype=np.float64)
     return column_peaks(matrix).astype(np.float64)
 
 
-def _in_one_state(look: Look, vitals: Vitals) -> _Layer | None:
+def _in_one_state(reading: Reading, vitals: Vitals) -> _Layer | None:
     """A first moment fades far sooner than a second."""
     formula = vitals.formula
-    if not (formula and formula.square and not formula.initial and look.step >= _UPDATES):
+    if not (formula and formula.square and not formula.initial and reading.step >= _UPDATES):
         return None
-    square = _columns(look, vitals, formula.square)
+    square = _columns(reading, vitals, formula.square)
     if square is None or not square.any():
         return None
     dead = square == 0
     if formula.family in ("adam", "nadam", "lamb"):
-        mean = _columns(look, vitals, formula.mean)
+        mean = _columns(reading, vitals, formula.mean)
         dead |= mean is not None and mean < 1e-4 * np.sqrt(square)
     if dead.all():  # So it is, too, in a model that has converged.
         return None
-    return _Layer(vitals.path, formula.square, dead, 0, look.position, look.position)
+    return _Layer(vitals.path, formula.square, dead, 0, reading.position, reading.position)

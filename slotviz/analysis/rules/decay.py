@@ -5,11 +5,11 @@ import statistics
 
 from slotviz.analysis.rules.rule import Rule, Streak, paths
 from slotviz.state.derived import UPDATE
-from slotviz.state.look import Look
+from slotviz.state.reading import Reading
 
 KIND = "weight-decay"
 # At a healthy run's balance, the two parts can be equal.
-_FACTOR, _LOOKS = 1.5, 2
+_FACTOR, _READINGS = 1.5, 2
 _MODEST = 0.02
 
 
@@ -17,13 +17,13 @@ class WeightDecay(Rule):
     def prepare(self) -> None:
         self._streak = Streak()
 
-    def looked(self, look: Look) -> None:
-        if look.updates:
-            self._weigh(look)
-            self._check_exclusions(look)
+    def judge(self, reading: Reading) -> None:
+        if reading.updates:
+            self._weigh(reading)
+            self._check_exclusions(reading)
 
-    def _weigh(self, look: Look) -> None:
-        decayed = [each for each in look.matrices() if each.decayed and each.learned]
+    def _weigh(self, reading: Reading) -> None:
+        decayed = [each for each in reading.matrices() if each.decayed and each.learned]
         # Below this, what is left of the update is the weights' rounding.
         factors = [
             (each.decayed or 0) / max(each.learned or 0, 1e-6 * each.size) for each in decayed
@@ -31,7 +31,7 @@ class WeightDecay(Rule):
         if not factors:
             return
         factor, first = statistics.median(factors), decayed[0]
-        if self._streak.add(look, factor > _FACTOR) >= _LOOKS and not self.board.get(KIND):
+        if self._streak.add(reading, factor > _FACTOR) >= _READINGS and not self.board.get(KIND):
             decay = first.formula.decay if first.formula else 0
             message = (
                 f"Weight decay outweighs the gradient {factor:.3g} to 1 in a typical layer's update"
@@ -47,13 +47,13 @@ class WeightDecay(Rule):
             where = (self._streak.start, paths(decayed), message, advice)
             self.board.post(KIND, "warning", *where, quantity=UPDATE)
 
-    def _check_exclusions(self, look: Look) -> None:
-        idle = [pattern for pattern, matches in look.exclusions if not matches]
+    def _check_exclusions(self, reading: Reading) -> None:
+        idle = [pattern for pattern, matches in reading.exclusions if not matches]
         if not idle or self.board.get(KIND, "exclusions"):
             return
         meant = [
             each
-            for each in look.trained()
+            for each in reading.trained()
             if each.formula is None or each.formula.decay
             if any(re.search(pattern, each.path, re.IGNORECASE) for pattern in idle)
         ]
@@ -66,6 +66,6 @@ class WeightDecay(Rule):
             "Use that, or pass the variables as var_list."
         )
         # A stock list may name parts that this model does not have.
-        is_harmless = not meant and len(idle) < len(look.exclusions)
-        where = (look.position - look.updates, paths(meant), message, advice)
+        is_harmless = not meant and len(idle) < len(reading.exclusions)
+        where = (reading.position - reading.updates, paths(meant), message, advice)
         self.board.post(KIND, "info" if is_harmless else "warning", *where, key="exclusions")

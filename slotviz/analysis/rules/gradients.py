@@ -7,28 +7,28 @@ import numpy as np
 from slotviz.analysis.rules.rule import Rule, Streak, named, paths
 from slotviz.state.derived import EPSILON, UPDATE
 from slotviz.state.formula import resolution, rounded
-from slotviz.state.look import Look, Vitals
+from slotviz.state.reading import Reading, Vitals
 
 _DECADES, _FEWEST_LAYERS, _CORRELATION = 4, 4, 0.9
 _SWAMPED = 0.9
 # Zero-initialised branches get their first gradients a few updates late.
-_LOOKS = 3
+_READINGS = 3
 
 
 class Vanishing(Rule):
     def prepare(self) -> None:
         self._streak = Streak()
 
-    def looked(self, look: Look) -> None:
-        if self.board.get("vanishing") or (self.is_live and not look.updates):
+    def judge(self, reading: Reading) -> None:
+        if self.board.get("vanishing") or (self.is_live and not reading.updates):
             return
-        layers = [each for each in look.matrices() if not each.is_embedding]
+        layers = [each for each in reading.matrices() if not each.is_embedding]
         remembered = any(each.square is not None and each.gradient is not None for each in layers)
         sizes = [(v, v.gradient if remembered else v.update) for v in layers]
         live, logs = [v for v, size in sizes if size], [math.log10(s) for _, s in sizes if s]
         steep = len(logs) >= _FEWEST_LAYERS and max(logs[-2:]) - min(logs[:2]) >= _DECADES
         steady = steep and np.corrcoef(logs, range(len(logs)))[0, 1] > _CORRELATION
-        if self._streak.add(look, bool(steady)) >= (_LOOKS if self.is_live else 1):
+        if self._streak.add(reading, bool(steady)) >= (_READINGS if self.is_live else 1):
             what, formula = "gradient" if remembered else "update", live[0].formula
             message = (
                 f"The {what} shrinks {10 ** (logs[-1] - logs[0]):.1g}-fold on its way back, from "
@@ -50,14 +50,14 @@ class Epsilon(Rule):
     def prepare(self) -> None:
         self._streak = Streak()
 
-    def looked(self, look: Look) -> None:
-        measured = [each for each in look.matrices() if each.swamped is not None]
-        if not measured or self.board.get("epsilon") or (self.is_live and not look.updates):
+    def judge(self, reading: Reading) -> None:
+        measured = [each for each in reading.matrices() if each.swamped is not None]
+        if not measured or self.board.get("epsilon") or (self.is_live and not reading.updates):
             return
         sizes = [math.prod(each.shape) for each in measured]
         share = float(np.average([each.swamped or 0 for each in measured], weights=sizes))
-        length = self._streak.add(look, share >= _SWAMPED)
-        if length >= (_LOOKS + 1 if self.is_live else 1) and not self._streak.was_broken:
+        length = self._streak.add(reading, share >= _SWAMPED)
+        if length >= (_READINGS + 1 if self.is_live else 1) and not self._streak.was_broken:
             measured.sort(key=lambda each: -(each.swamped or 0))
             worst = measured[0]
             formula = worst.formula
@@ -77,13 +77,13 @@ class Epsilon(Rule):
 class Precision(Rule):
     reads_spoiled_state = True
 
-    def looked(self, look: Look) -> None:
-        narrow = [v for v in look.trained() if v.formula and resolution(v.dtype) > 1e-4]
-        if not narrow or self.board.get("precision") or (self.is_live and not look.updates):
+    def judge(self, reading: Reading) -> None:
+        narrow = [v for v in reading.trained() if v.formula and resolution(v.dtype) > 1e-4]
+        if not narrow or self.board.get("precision") or (self.is_live and not reading.updates):
             return
         changed = [(each, text) for each in narrow if (text := _changed_by_cast(each))]
         lost = sorted((v for v in narrow if v.underflown), key=lambda each: -each.underflown)
-        position = look.position - look.updates
+        position = reading.position - reading.updates
         if changed:
             hit, position = [each for each, _ in changed], min(position, self.resumed_at)
             message = f"In {hit[0].dtype}, the type of {named(paths(hit))}, {changed[0][1]}."
@@ -91,7 +91,7 @@ class Precision(Rule):
             message = (
                 f"The second moment has underflowed to 0 in {hit[0].dtype} where the first has "
                 f"not, in {hit[0].underflown:,} of the elements read from {hit[0].path}"
-                f"{f' at step {look.step:,}' if self.is_live else ''}. "
+                f"{f' at step {reading.step:,}' if self.is_live else ''}. "
                 "Their steps are divided by epsilon alone."
             )
         else:

@@ -1,12 +1,9 @@
 """Variables that move though frozen, or stand still though trainable."""
 
-import math
-
 from slotviz.analysis.rules.rule import Rule, named, paths
 from slotviz.state.catalog import WEIGHT
 from slotviz.state.derived import UPDATE
-from slotviz.state.look import Look, Vitals
-from slotviz.state.summary import ZEROS
+from slotviz.state.reading import Reading, Vitals
 
 _UPDATES = 5
 
@@ -19,17 +16,19 @@ class FrozenMoving(Rule):
         self._moved: dict[str, float] = {}
         self._position = 0
 
-    def looked(self, look: Look) -> None:
+    def judge(self, reading: Reading) -> None:
         if self.board.get("frozen-moving"):
             return
-        if look.updates:
-            self._position = look.position - look.updates
-            self._moved = {v.path: v.update for v in look.vitals if v.update and self._is_frozen(v)}
-            self._was_trainable.update(v.path for v in look.trained() if v.update)
-        if look.stats is None:  # Only a frame looks afresh at which layers are frozen.
+        if reading.updates:
+            self._position = reading.position - reading.updates
+            self._moved = {
+                v.path: v.update for v in reading.vitals if v.update and self._is_frozen(v)
+            }
+            self._was_trainable.update(v.path for v in reading.trained() if v.update)
+        if reading.stats is None:  # Only a frame looks afresh at which layers are frozen.
             self.board.needs_frame |= bool(self._moved)
             return
-        moved = [v for v in look.vitals if v.path in self._moved and self._is_frozen(v)]
+        moved = [v for v in reading.vitals if v.path in self._moved and self._is_frozen(v)]
         if moved:
             message = (
                 f"{named(paths(moved))} changed at update {self.step(self._position)} though "
@@ -57,24 +56,24 @@ class NotTraining(Rule):
         self._first: dict[str, tuple[int, bytes | None]] = {}  # None once it has moved.
         self._asked_at: int | None = None
 
-    def looked(self, look: Look) -> None:
-        trainable = [each for each in look.vitals if each.trainable]
-        if look.stats is None:
+    def judge(self, reading: Reading) -> None:
+        trainable = [each for each in reading.vitals if each.trainable]
+        if reading.stats is None:
             is_due = (
-                look.position - self.resumed_at >= _UPDATES and self._asked_at != self.resumed_at
+                reading.position - self.resumed_at >= _UPDATES and self._asked_at != self.resumed_at
             )
             if is_due and any(each.update == 0 or _has_empty_slots(each) for each in trainable):
                 self.board.needs_frame, self._asked_at = True, self.resumed_at
             return
         first = {}
-        for each in look.vitals:
-            mark = look.stats[look.catalog.rows[each.path, WEIGHT]].tobytes()
-            since, earlier = self._first.get(each.path, (look.position, mark))
+        for each in reading.vitals:
+            mark = reading.stats[reading.catalog.rows[each.path, WEIGHT]].tobytes()
+            since, earlier = self._first.get(each.path, (reading.position, mark))
             unmoved = mark if mark == earlier else None
-            first[each.path] = (since, unmoved) if each.trainable else (look.position, mark)
+            first[each.path] = (since, unmoved) if each.trainable else (reading.position, mark)
         self._first = first
         moving = {each.variable.layers for each in trainable if first[each.path][1] is None}
-        due = [each for each in trainable if look.position - first[each.path][0] >= _UPDATES]
+        due = [each for each in trainable if reading.position - first[each.path][0] >= _UPDATES]
         still = [each for each in due if first[each.path][1] is not None]
         lacking = [each for each in still if each.in_optimizer is False]
 
@@ -83,7 +82,7 @@ class NotTraining(Rule):
             if vitals.rate == 0:
                 return False
             if formula and formula.slots and not formula.initial:
-                return (is_still or bool(formula.decay)) and _has_zero_slots(look, vitals)
+                return (is_still or bool(formula.decay)) and _has_zero_slots(reading, vitals)
             # With no slots to ask, one still variable may only have steps below its rounding.
             layer = vitals.variable.layers
             return is_still and bool(moving) and (layer not in moving or not layer)
@@ -120,8 +119,8 @@ def _has_empty_slots(vitals: Vitals) -> bool:
     return vitals.square == 0 or vitals.gradient == 0
 
 
-def _has_zero_slots(look: Look, vitals: Vitals) -> bool:
+def _has_zero_slots(reading: Reading, vitals: Vitals) -> bool:
     formula = vitals.formula
     assert formula is not None
     slots = filter(None, (formula.mean, formula.square))
-    return all(look.stat((vitals.path, name), ZEROS) == math.prod(vitals.shape) for name in slots)
+    return reading.is_zero(vitals, slots)

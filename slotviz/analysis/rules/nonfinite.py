@@ -8,7 +8,7 @@ from slotviz.analysis.rules.rule import Rule
 from slotviz.history.series import LOSS
 from slotviz.state.catalog import WEIGHT, Key
 from slotviz.state.layout import Window
-from slotviz.state.look import Look
+from slotviz.state.reading import Reading
 from slotviz.state.summary import NONFINITE
 from slotviz.state.text import counted
 from slotviz.state.tiles import NAN, pool
@@ -46,69 +46,71 @@ class NonFinite(Rule):
             self._post(self._loss[0], [], f"{self._loss_text()}.")
             self.board.needs_frame = True
 
-    def looked(self, look: Look) -> None:
-        if look.stats is None:
+    def judge(self, reading: Reading) -> None:
+        if reading.stats is None:
             self.board.needs_frame |= (self._is_retried or not self._is_placed) and not all(
-                each.is_finite for each in look.trained()
+                each.is_finite for each in reading.trained()
             )
             return
-        bad = self._bad_tensors(look)
-        if self._is_retried and look.position > self.resumed_at:
+        bad = self._bad_tensors(reading)
+        if self._is_retried and reading.position > self.resumed_at:
             self._is_retried = False
             if bad:
-                self.board.repeat(KIND, self._episode, look.position - 1, False)
+                self.board.repeat(KIND, self._episode, reading.position - 1, False)
         if bad and not self._is_placed:
             self._is_placed = True
-            self._place(look, bad)
+            self._place(reading, bad)
         elif not bad and self._is_placed:
             self._episode, self._loss, self._is_placed = self._episode + 1, None, False
-            self._read_to, self._is_told = look.position, False
-        elif not bad and self._loss and look.position > self._loss[0] and not self._is_told:
+            self._read_to, self._is_told = reading.position, False
+        elif not bad and self._loss and reading.position > self._loss[0] and not self._is_told:
             self._is_told = True
-            state = f"At step {look.step:,} every weight and slot is still finite."
+            state = f"At step {reading.step:,} every weight and slot is still finite."
             self._post(self._loss[0], [], f"{self._loss_text()}. {state}")
 
-    def _bad_tensors(self, look: Look) -> list[Key]:
+    def _bad_tensors(self, reading: Reading) -> list[Key]:
         """A mask, or a best value so far, holds infinity on purpose and is not trained."""
-        bad = [key for key in look.catalog.stored if look.stat(key, NONFINITE) > 0]
-        trained = {each.path for each in look.trained() if len(each.variable.quantities) > 1}
-        trained |= {each.path for each in look.trained() if self.is_live}
+        bad = [key for key in reading.catalog.stored if reading.stat(key, NONFINITE) > 0]
+        trained = {each.path for each in reading.trained() if len(each.variable.quantities) > 1}
+        trained |= {each.path for each in reading.trained() if self.is_live}
 
         def has_nan(key: Key) -> bool:
-            layout = look.catalog.quantities[key].layout
-            flags = pool(look.read(key), layout, layout.whole, 64).flags
+            layout = reading.catalog.quantities[key].layout
+            flags = pool(reading.read(key), layout, layout.whole, 64).flags
             return flags is not None and bool((flags & NAN).any())
 
         return [key for key in bad if key[0] in trained or has_nan(key)]
 
-    def _place(self, look: Look, bad: list[Key]) -> None:
+    def _place(self, reading: Reading, bad: list[Key]) -> None:
         def spoiled_share(key: Key) -> float:
-            return look.stat(key, NONFINITE) / math.prod(look.catalog.quantities[key].layout.shape)
+            return reading.stat(key, NONFINITE) / math.prod(
+                reading.catalog.quantities[key].layout.shape
+            )
 
         # The least spoiled tensor says most about the source: a row of it may be one bad input.
         first = min(bad, key=lambda key: (spoiled_share(key), key[1] != WEIGHT))
-        element, index, value = _first_bad(look, first)
+        element, index, value = _first_bad(reading, first)
         variables = list(dict.fromkeys(path for path, _ in [first, *bad]))
         quantities = ", ".join(dict.fromkeys(name for _, name in bad))
-        count = counted(int(look.stat(first, NONFINITE)), "element")
+        count = counted(int(reading.stat(first, NONFINITE)), "element")
         where = f"{count} of {first[0]} ({first[1]}), the first being {value} at {index}"
         if len(variables) > 1:
             tie = " at once, a tie" if self.is_live else ""
             where = f"{len(variables):,} variables{tie} ({quantities}); among them {where}"
         elif len(bad) > 1:
             where += f"; in all, its {quantities}"
-        last, is_exact = look.position - 1, True
-        if not self.is_live or look.finite_at is None or look.position == self.resumed_at:
-            last, message = look.position, f"Values are not finite in {where}."
-        elif self._loss and self._loss[0] >= look.finite_at:
+        last, is_exact = reading.position - 1, True
+        if not self.is_live or reading.finite_at is None or reading.position == self.resumed_at:
+            last, message = reading.position, f"Values are not finite in {where}."
+        elif self._loss and self._loss[0] >= reading.finite_at:
             last = self._loss[0]
-            self._is_in_doubt = look.finite_at < last
+            self._is_in_doubt = reading.finite_at < last
             message = (
-                f"{self._loss_text()}. At step {look.step:,} values are not finite in {where}."
+                f"{self._loss_text()}. At step {reading.step:,} values are not finite in {where}."
             )
         else:
-            is_exact = look.finite_at >= last
-            when = self.span(look.finite_at, last)
+            is_exact = reading.finite_at >= last
+            when = self.span(reading.finite_at, last)
             message = f"Values stopped being finite {when}, in {where}."
         self._post(last, variables, message, first[1], element, is_exact)
 
@@ -140,9 +142,9 @@ class NonFinite(Rule):
         )
 
 
-def _first_bad(look: Look, key: Key) -> tuple[tuple[int, int], list[int], str]:
+def _first_bad(reading: Reading, key: Key) -> tuple[tuple[int, int], list[int], str]:
     """Its row and column in the picture, its index and its value, by zooming in."""
-    tensor, layout = look.read(key), look.catalog.quantities[key].layout
+    tensor, layout = reading.read(key), reading.catalog.quantities[key].layout
     tile = pool(tensor, layout, layout.whole, 4096)
     while True:
         down, across = np.argwhere(tile.flags)[0]  # type: ignore[arg-type]

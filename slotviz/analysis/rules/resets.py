@@ -1,11 +1,8 @@
 """The `state-reset` finding: slots and counter that disagree on how far training is."""
 
-import math
-
 from slotviz.analysis.rules.rule import Rule, named, paths
 from slotviz.state.formula import BIAS_CORRECTED
-from slotviz.state.look import Look, Vitals
-from slotviz.state.summary import ZEROS
+from slotviz.state.reading import Reading, Vitals
 
 KIND = "state-reset"
 _UNDER_WAY = 20
@@ -24,29 +21,29 @@ class StateReset(Rule):
     def state_was_set(self) -> None:
         self._squares, self._is_deliberate = {}, True
 
-    def looked(self, look: Look) -> None:
-        held = [each for each in look.trained() if each.formula and each.formula.slots]
-        if held and not self._is_deliberate and not self._check_counter(look, held):
-            self._check_fall(look, held)
-        if held and look.updates:
+    def judge(self, reading: Reading) -> None:
+        held = [each for each in reading.trained() if each.formula and each.formula.slots]
+        if held and not self._is_deliberate and not self._check_counter(reading, held):
+            self._check_fall(reading, held)
+        if held and reading.updates:
             self._were_fresh = all(each.was_fresh and not each.update for each in held)
-        self._is_deliberate &= not look.updates
-        self._squares = {v.path: (look.position, v.square) for v in held if v.square is not None}
+        self._is_deliberate &= not reading.updates
+        self._squares = {v.path: (reading.position, v.square) for v in held if v.square is not None}
 
-    def _check_counter(self, look: Look, held: list[Vitals]) -> bool:
+    def _check_counter(self, reading: Reading, held: list[Vitals]) -> bool:
         formula = held[0].formula
         assert formula is not None
-        start = look.position - look.updates
-        count = (look.step if formula.count is None else formula.count) - look.updates
+        start = reading.position - reading.updates
+        count = (reading.step if formula.count is None else formula.count) - reading.updates
         if self.is_live:  # Slots also fall to zero, or stay there, when no gradient comes.
             is_fresh = all(v.was_fresh for v in held) and any(v.update for v in held)
         else:
-            is_fresh = all(_is_zero(look, each) for each in held)
+            is_fresh = all(_is_zero(reading, each) for each in held)
         if is_fresh and count >= _UNDER_WAY and not self._were_fresh:
             message = f"The slots are as new, but the counter reads {count:,}."
             if formula.family in BIAS_CORRECTED:
                 message += " Bias correction is over, so the next steps are far too large."
-        elif formula.count == look.updates and self._are_filled(held):
+        elif formula.count == reading.updates and self._are_filled(held):
             message = (
                 f"The counter reads 0, but the slots of {named(paths(held))} are not new. "
                 "Bias correction and any schedule start again."
@@ -76,7 +73,7 @@ class StateReset(Rule):
             return all(each.was_fresh is False for each in held)
         return all(v.square and v.formula and not v.formula.initial for v in held)
 
-    def _check_fall(self, look: Look, held: list[Vitals]) -> None:
+    def _check_fall(self, reading: Reading, held: list[Vitals]) -> None:
         """A second moment cannot fall faster than its beta lets it."""
         fallen = []
         for each in held:
@@ -85,26 +82,26 @@ class StateReset(Rule):
                 formula
                 and formula.is_exact
                 and each.square is not None
-                and look.position > position
+                and reading.position > position
             ):
-                least = before * formula.beta2 ** (look.position - position)
+                least = before * formula.beta2 ** (reading.position - position)
                 fallen += [(each, position, least)] if 1e-30 < 0.9 * least > each.square else []
         if fallen:
             first, position, least = fallen[0]
             message = (
                 f"The second moment of {named([each.path for each, *_ in fallen])} was reset "
-                f"{self.span(position, look.position - 1)}: its mean is {first.square:.2g}, where "
-                f"decay alone would leave {least:.2g}."
+                f"{self.span(position, reading.position - 1)}: its mean is {first.square:.2g}, "
+                f"where decay alone would leave {least:.2g}."
             )
             advice = (
                 "Look for code that assigns or reloads the optimizer's variables. " + _RESTORE_BOTH
             )
-            square, last = first.formula.square if first.formula else "", look.position - 1
+            square, last = first.formula.square if first.formula else "", reading.position - 1
             self._post(
                 last, [each.path for each, *_ in fallen], message, advice, square, position >= last
             )
 
 
-def _is_zero(look: Look, vitals: Vitals) -> bool:
+def _is_zero(reading: Reading, vitals: Vitals) -> bool:
     slots = vitals.formula.slots if vitals.formula else ()
-    return all(look.stat((vitals.path, name), ZEROS) == math.prod(vitals.shape) for name in slots)
+    return reading.is_zero(vitals, slots)

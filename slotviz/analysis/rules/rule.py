@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from slotviz.analysis.board import Board
-from slotviz.state.look import Look, Vitals
+from slotviz.state.reading import Reading, Vitals
 from slotviz.state.text import counted
 
 
@@ -22,7 +22,7 @@ class Rule:
     def booked(self) -> None:
         """The series have been brought up to date."""
 
-    def looked(self, look: Look) -> None:
+    def judge(self, reading: Reading) -> None:
         """The variables have been read."""
 
     def resumed(self) -> None:
@@ -46,15 +46,15 @@ class Rule:
 
 
 class Streak:
-    """How many looks in a row have shown something, and at which update that began."""
+    """How many readings in a row have shown something, and at which update that began."""
 
     def __init__(self) -> None:
         self.length, self.start = 0, 0
         self.was_broken = False
 
-    def add(self, look: Look, holds: bool) -> int:
+    def add(self, reading: Reading, holds: bool) -> int:
         if not self.length:
-            self.start = look.position - look.updates
+            self.start = reading.position - reading.updates
         self.length = self.length + 1 if holds else 0
         self.was_broken |= not holds
         return self.length

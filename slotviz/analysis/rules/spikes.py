@@ -9,7 +9,7 @@ from slotviz.analysis.rules.rule import Rule
 from slotviz.history.series import LEARNING_RATE, SeriesKey
 from slotviz.state.derived import UPDATE
 from slotviz.state.layout import Array
-from slotviz.state.look import Look, Vitals
+from slotviz.state.reading import Reading, Vitals
 
 KIND = "spike"
 _LOSS_FACTOR, _GRADIENT_FACTOR, _WORSE = 20, 30, 10
@@ -40,18 +40,18 @@ class Spikes(Rule):
     """A bad batch comes again in each epoch, so a like spike in one `fit` counts as a repeat."""
 
     def prepare(self) -> None:
-        self._read_to = self._start = self._looked_at = self.resumed_at
+        self._read_to = self._start = self._read_at = self.resumed_at
         self._first_level = self._highest = 0.0
-        self._looks = 0
+        self._readings = 0
         self._latest: _Spike | None = None
         self._calm_from = 0  # Until then, a rise is still the last spike.
 
     def state_was_set(self) -> None:
-        self._looks = 0
+        self._readings = 0
 
     def resumed(self) -> None:
         super().resumed()
-        self._looks = 0
+        self._readings = 0
 
     def booked(self) -> None:
         points = self.history.losses(max(self._start, self._read_to - _WINDOW - _LAG))
@@ -79,19 +79,21 @@ class Spikes(Rule):
             )
             self._report(_Spike(position, factor, text, values[at] > _HARMFUL_LOSS))
 
-    def looked(self, look: Look) -> None:
-        measured = [(each, level) for each in look.trained() if (level := _level(each, look))]
+    def judge(self, reading: Reading) -> None:
+        measured = [(each, level) for each in reading.trained() if (level := _level(each, reading))]
         top, highest = max(measured, key=lambda pair: pair[1], default=(None, 0.0))
-        latest, first = self._latest, self._looked_at
-        if latest and not latest.variables and (shown := top or next(look.trained(), None)):
+        latest, first = self._latest, self._read_at
+        if latest and not latest.variables and (shown := top or next(reading.trained(), None)):
             latest.variables, latest.quantity = [shown.path], _slot_of(shown)
             self._post(latest)
-        if top is None or look.position == first:
+        if top is None or reading.position == first:
             return
         is_told = first < self._calm_from
-        if self._looks >= 3 and highest > _GRADIENT_FACTOR * self._highest and not is_told:
-            first = first if top.formula and top.formula.square else look.position - look.updates
-            last, factor = look.position - 1, highest / self._highest
+        if self._readings >= 3 and highest > _GRADIENT_FACTOR * self._highest and not is_told:
+            first = (
+                first if top.formula and top.formula.square else reading.position - reading.updates
+            )
+            last, factor = reading.position - 1, highest / self._highest
             text = (
                 f"The {'gradient' if top.gradient else 'update'} of {top.path} jumped to "
                 f"{factor:.3g} times the highest level so far, {self.span(first, last)}"
@@ -100,8 +102,8 @@ class Spikes(Rule):
             is_harmful = not len(losses) or np.abs(losses).max() > _HARMFUL_LOSS
             where = [top.path], _slot_of(top) or UPDATE
             self._report(_Spike(last, factor, text, bool(is_harmful), first >= last, *where))
-        self._highest, self._looked_at = max(self._highest, highest), look.position
-        self._looks += 1
+        self._highest, self._read_at = max(self._highest, highest), reading.position
+        self._readings += 1
 
     def _report(self, spike: _Spike) -> None:
         latest, is_aftermath = self._latest, spike.position < self._calm_from
@@ -153,8 +155,8 @@ def _slot_of(vitals: Vitals) -> str | None:
     return (vitals.formula.square or vitals.formula.mean or None) if vitals.formula else None
 
 
-def _level(vitals: Vitals, look: Look) -> float | None:
+def _level(vitals: Vitals, reading: Reading) -> float | None:
     """The gradient's size or, for want of it, the step's at a learning rate of one."""
     if vitals.gradient is not None or not (vitals.update and vitals.rate):
         return vitals.gradient
-    return vitals.update / look.updates / abs(vitals.rate)
+    return vitals.update / reading.updates / abs(vitals.rate)

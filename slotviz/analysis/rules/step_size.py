@@ -5,12 +5,12 @@ import statistics
 from slotviz.analysis.rules.rule import Rule, Streak
 from slotviz.history.rates import SCHEDULE, USER_CODE
 from slotviz.state.derived import RATIO
-from slotviz.state.look import Look
+from slotviz.state.reading import Reading
 
 KIND = "step-size"
 # Shares of the weights' rms. The first updates of a healthy run are its largest.
 _LARGE_EARLY, _LARGE, _EARLY, _SMALL = 0.5, 0.1, 100, 1e-6
-_LOOKS = 3
+_READINGS = 3
 
 
 class StepSize(Rule):
@@ -19,9 +19,9 @@ class StepSize(Rule):
         self._large, self._small = Streak(), Streak()
         self._rate: float | None = None
 
-    def looked(self, look: Look) -> None:
-        early, shares = look.step < _EARLY, {}
-        for each in look.matrices():
+    def judge(self, reading: Reading) -> None:
+        early, shares = reading.step < _EARLY, {}
+        for each in reading.matrices():
             if each.update is not None and each.size_before is not None:
                 # Huge steps inflate the weights, which would then hide them.
                 first = self._first_sizes.setdefault(each.path, each.size_before)
@@ -30,14 +30,14 @@ class StepSize(Rule):
         if not shares:
             return
         order = sorted(shares, key=shares.__getitem__, reverse=True)
-        rate = next((each.rate for each in look.matrices() if each.rate is not None), None)
+        rate = next((each.rate for each in reading.matrices() if each.rate is not None), None)
         at_rate = "" if rate is None else f" at a learning rate of {rate:.3g}"
         usual = f"{at_rate}, where a thousandth is usual."
 
-        typical = statistics.median(shares.values()) / look.updates
+        typical = statistics.median(shares.values()) / reading.updates
         is_large = typical > (_LARGE_EARLY if early else _LARGE)
-        is_large = is_large and not (early and self._is_on_its_way(look))
-        if self._large.add(look, is_large) >= _LOOKS and not self.board.get(KIND, "large"):
+        is_large = is_large and not (early and self._is_on_its_way(reading))
+        if self._large.add(reading, is_large) >= _READINGS and not self.board.get(KIND, "large"):
             message = (
                 f"Updates are too large{self.since(self._large.start)}: one changes a typical "
                 f"layer by {typical:.2g} times its {'first ' * early}size{usual}"
@@ -45,7 +45,7 @@ class StepSize(Rule):
             self._post("large", self._large, order, message, "Lower the rate, or add a warm-up.")
 
         largest = shares[order[0]]
-        if self._is_stuck(look, largest, rate) and not self.board.get(KIND, "small"):
+        if self._is_stuck(reading, largest, rate) and not self.board.get(KIND, "small"):
             message = (
                 f"Updates are too small{self.since(self._small.start)}: none changes a layer by "
                 f"more than {largest:.2g} of its size{usual}"
@@ -53,28 +53,30 @@ class StepSize(Rule):
             advice = "Raise the learning rate, or check the scale of the loss."
             self._post("small", self._small, order, message, advice)
 
-    def _is_on_its_way(self, look: Look) -> bool:
+    def _is_on_its_way(self, reading: Reading) -> bool:
         """Plain steps towards far targets are large too, but do not lift the loss."""
-        if not all(v.formula and v.formula.family in ("sgd", "momentum") for v in look.matrices()):
+        if not all(
+            v.formula and v.formula.family in ("sgd", "momentum") for v in reading.matrices()
+        ):
             return False
         losses = self.history.losses(self.history.segments[-1].start)["value"]
         if len(losses):
             return bool(losses.max() < 2 * losses[0])
-        return any((each.update or 0) < _LARGE_EARLY * each.size for each in look.matrices())
+        return any((each.update or 0) < _LARGE_EARLY * each.size for each in reading.matrices())
 
-    def _is_stuck(self, look: Look, largest: float, rate: float | None) -> bool:
+    def _is_stuck(self, reading: Reading, largest: float, rate: float | None) -> bool:
         """Small steps are right in a warm-up, and after a decay or convergence. So they count only
         from the start of training, or of a `fit` that begins at a far lower rate."""
         before, self._rate = self._rate, rate
-        is_known = rate is not None and before is not None
-        if look.position - look.updates == self.resumed_at and is_known and rate < before / 100:  # type: ignore[operator]
+        was_cut = rate is not None and before is not None and rate < before / 100
+        if was_cut and reading.position - reading.updates == self.resumed_at:
             self._small = Streak()
         is_first_stretch = not self._small.was_broken and self._small.start >= self.resumed_at
-        if not self._small.add(look, largest < _SMALL) and is_first_stretch:
+        if not self._small.add(reading, largest < _SMALL) and is_first_stretch:
             self.board.withdraw(KIND, "small")  # It was a warm-up in stairs.
         is_rising = is_known and rate > before  # type: ignore[operator]
         is_excused = is_rising or self._small.was_broken or self._may_be_meant(rate)
-        return self._small.length >= _LOOKS and not is_excused
+        return self._small.length >= _READINGS and not is_excused
 
     def _may_be_meant(self, rate: float | None) -> bool:
         history, start = self.history, self.history.segments[-1].start

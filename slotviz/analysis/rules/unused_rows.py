@@ -3,7 +3,7 @@
 import numpy as np
 
 from slotviz.analysis.rules.rule import Rule
-from slotviz.state.look import Look, Vitals
+from slotviz.state.reading import Reading, Vitals
 from slotviz.state.summary import MIN, ZEROS
 from slotviz.state.text import counted, listing
 from slotviz.state.tiles import row_bands
@@ -16,13 +16,15 @@ _OWNERS = {"embeddings": "ids that never occur", "kernel": "inputs that are alwa
 class UnusedRows(Rule):
     """It describes the present, and goes when the rows are reached."""
 
-    def looked(self, look: Look) -> None:
-        trained = look.position - self.history.segments[-1].start
-        if look.stats is None or not (look.is_last or trained >= _UPDATES):
+    def judge(self, reading: Reading) -> None:
+        trained = reading.position - self.history.segments[-1].start
+        if reading.stats is None or not (reading.is_last or trained >= _UPDATES):
             return
         for name, owners in _OWNERS.items():
-            matrices = [v for v in look.trained() if v.variable.name == name and len(v.shape) == 2]
-            found = [(each, *unused) for each in matrices if (unused := _unused(look, each))]
+            matrices = [
+                v for v in reading.trained() if v.variable.name == name and len(v.shape) == 2
+            ]
+            found = [(each, *unused) for each in matrices if (unused := _unused(reading, each))]
             if not found:
                 self.board.withdraw(KIND, name)
                 continue
@@ -39,17 +41,17 @@ class UnusedRows(Rule):
             self.board.post(KIND, "info", *where, key=name, quantity=slot)
 
 
-def _unused(look: Look, vitals: Vitals) -> tuple[str, np.ndarray] | None:
+def _unused(reading: Reading, vitals: Vitals) -> tuple[str, np.ndarray] | None:
     """Any gradient leaves a trace in a slot of squares, and for a while in a running mean."""
     formula, slots = vitals.formula, vitals.variable.quantities[1:]
     squares = [q.name for q in slots if q.meaning.signed is False and "g²" in q.meaning.formula]
     slot = (formula.square or formula.mean) if formula else next(iter(squares[-1:]), "")
     key = vitals.path, slot
-    if not slot or look.catalog.quantities[key].layout.shape != vitals.shape:
+    if not slot or reading.catalog.quantities[key].layout.shape != vitals.shape:
         return None
     start = np.float32(formula.initial if formula and formula.family == "adagrad" else 0)
-    if look.stat(key, MIN) > start if start else look.stat(key, ZEROS) < vitals.shape[1]:
+    if reading.stat(key, MIN) > start if start else reading.stat(key, ZEROS) < vitals.shape[1]:
         return None
-    bands = row_bands(look.read(key))
+    bands = row_bands(reading.read(key))
     rows = np.concatenate([top + np.flatnonzero((band == start).all(1)) for top, band in bands])
     return (slot, rows) if 0 < len(rows) < vitals.shape[0] else None

@@ -15,7 +15,7 @@ _WIDTH, _MARGIN, _PANEL, _PLOT, _GAP = 720, 16, 140, 64, 16
 _PLAIN = str.maketrans({"→": "to", "−": "-"})  # The built-in font lacks these.
 
 
-def still(history: History) -> bytes:
+def preview(history: History) -> bytes:
     frame = history.frames.all[-1] if history.frames.all else None
     variables = frame.catalog.variables if frame else ()
     variable = next(

@@ -1,7 +1,7 @@
 """What the rules of findings are given: each variable's state at one step, in a few numbers."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,7 @@ from slotviz.state.catalog import WEIGHT, Catalog, Key, Variable
 from slotviz.state.formula import Formula, Values
 from slotviz.state.layout import Array, Tensor
 from slotviz.state.sampling import rms
+from slotviz.state.summary import ZEROS
 
 
 @dataclass(eq=False)
@@ -23,14 +24,14 @@ class Vitals:
     in_optimizer: bool | None = None
     rate: float | None = None
     size_before: float | None = None
-    update: float | None = None  # Over all the updates that the look spans.
+    update: float | None = None  # Over all the updates that the reading spans.
     decayed: float | None = None  # Weight decay's part of it,
     learned: float | None = None  # and the rest.
     gradient: float | None = None
     square: float | None = None  # The mean of the second moment.
     swamped: float | None = None  # Share of live elements whose step epsilon has mostly taken.
     underflown: int = 0  # Elements with a first moment and no second.
-    was_fresh: bool | None = None  # Whether the slots were as new before the look's updates.
+    was_fresh: bool | None = None  # Whether the slots were as new before the reading's updates.
 
     @property
     def path(self) -> str:
@@ -78,7 +79,7 @@ class Vitals:
 
 
 @dataclass(frozen=True, eq=False)
-class Look:
+class Reading:
     """The state at `position`, beside that of `updates` updates earlier, if that was kept.
 
     `read` gives a whole tensor, and `stats` a frame's table. `read` works only until the next
@@ -99,6 +100,11 @@ class Look:
     def stat(self, key: Key, column: int) -> float:
         row = self.catalog.rows.get(key)
         return math.nan if self.stats is None or row is None else float(self.stats[row, column])
+
+    def is_zero(self, vitals: Vitals, slots: Iterable[str]) -> bool:
+        """Whether a frame shows every element of these slots to be zero."""
+        size = math.prod(vitals.shape)
+        return all(self.stat((vitals.path, name), ZEROS) == size for name in slots)
 
     def trained(self) -> Iterator[Vitals]:
         return (v for v in self.vitals if v.trainable and v.in_optimizer is not False)

@@ -66,7 +66,7 @@ def optimizers_differ(a: Contents, b: Contents) -> bool:
     return bool(a.optimizer and b.optimizer and family(a.optimizer) != family(b.optimizer))
 
 
-def compare(
+def pair_up(
     a: Contents,
     b: Contents,
     layers: Sequence[str],

@@ -4,7 +4,7 @@ import logging
 import os
 from dataclasses import replace
 
-from slotviz.analysis.comparison import compare
+from slotviz.analysis.differences import pair_up
 from slotviz.analysis.restore import Assessment
 from slotviz.checkpoints.live import current_rate, optimizers_in
 from slotviz.checkpoints.opening import open_checkpoint
@@ -51,7 +51,7 @@ def _assess(collector: Collector, path: str, name: str, rate_before: float | Non
             open_checkpoint(path),
             resolve(collector.subject.model, collector.subject.optimizer if alone else None)[0],
         )
-        assessment = Assessment(saved, live, compare(saved, live, (), {}, 0, 0))
+        assessment = Assessment(saved, live, pair_up(saved, live, (), {}, 0, 0))
     except SlotvizError as error:
         return [
             Finding("restore", "info", 0, (), f"{name} was loaded but not checked.", str(error))

@@ -1,7 +1,6 @@
 """Several runs as the origin of one view. They share one axis, the step."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +11,7 @@ from slotviz.history.history import History
 from slotviz.plots import data
 from slotviz.plots.origin import Origin
 from slotviz.state.catalog import Catalog
-from slotviz.state.layout import Array, Window
+from slotviz.state.layout import Array
 
 _MATCHED_IN_ORDER = (
     "These models differ only in the numbers of their layers' names, so their variables are "
@@ -30,29 +29,20 @@ class RunLine(data.Line):
     second: bool
 
 
-class Together:
-    """`history` has no frames or series. It holds the name, catalog and status of the whole."""
+class ComparedRuns(Origin):
+    """`history` has no frames or series. It holds the name, catalog and status of the whole.
+    Only frames are compared, so that a live run is pooled as a recorded one is."""
 
     def __init__(self, parts: Sequence[Origin], labels: Sequence[str]) -> None:
         self.parts, self.labels = parts, labels
         self.histories = [part.history for part in parts]
-        self.history = History(" vs ".join(labels), sum(each.memory for each in self.histories))
-        self.budget = min(part.budget for part in parts)
-        self.on_progress: list[Callable[[], None]] = []
+        whole = History(" vs ".join(labels), sum(each.memory for each in self.histories))
+        super().__init__(whole, min(part.budget for part in parts))
         self.catalogs: list[Catalog] = []
         self.paths: list[dict[str, str]] = []
         self._own_paths: list[dict[str | None, str]] = []
         self._parting = run_pairing.RateParting()
         self.refresh()
-
-    def schedule(self, job: Callable[[], None], reads_values: bool) -> None:
-        job()
-
-    def guarded(self) -> contextlib.AbstractContextManager[object]:
-        return contextlib.nullcontext()
-
-    def inspect(self, path: str, windows: Mapping[str, Window], derived: str | None = None) -> None:
-        """Only frames are compared, so that a live run is pooled as a recorded one is."""
 
     def refresh_status(self) -> None:
         statuses = {each.status for each in self.histories}
@@ -80,7 +70,7 @@ class Together:
             for label, each in runs
             for position, text in each.markers
         )
-        history.position = max(last for each in self.histories for _, last, _ in _stretches(each))
+        history.position = max(last for each in self.histories for _, last, _ in each.stretches())
         history.series_revision = sum(each.series_revision for each in self.histories)
         history.frames.revision = sum(each.frames.revision for each in self.histories)
         history.frames.nbytes = sum(each.nbytes for each in self.histories)
@@ -115,7 +105,7 @@ class Together:
         steps = sorted({step for run in runs for step in self.frames_by_step(run)})
         return replace(
             data.timeline(self.history),
-            start=min(first for each in self.histories for first, _, _ in _stretches(each)),
+            start=min(first for each in self.histories for first, _, _ in each.stretches()),
             lines=list(lines),
             omitted=omitted,
             frames=np.array(steps, np.int64),
@@ -126,7 +116,7 @@ class Together:
     ) -> Iterator[RunLine]:
         """A line for each segment, since joining them would draw a path that nothing took."""
         history, own = self.histories[run], self.own_path(run, variable)
-        stretches = _stretches(history)
+        stretches = history.stretches()
         first_names: dict[str, str] = {}
         for segment, (first, last, offset) in enumerate(stretches):
             low, high = (max(first, span[0]), min(last, span[1])) if span else (first, last)
@@ -152,17 +142,6 @@ class Together:
                     yield RunLine(
                         **vars(moved), run=run, segment=segment, label=label, second=second
                     )
-
-
-def _stretches(history: History) -> list[tuple[int, int, int]]:
-    """The first and last step of each segment, and what makes a position of its steps."""
-    segments = history.segments
-    ends = [*(segment.start - 1 for segment in segments[1:]), history.position]
-    offsets = [segment.start - segment.first_step for segment in segments]
-    return [
-        (segment.first_step, end - offset, offset)
-        for segment, end, offset in zip(segments, ends, offsets, strict=True)
-    ]
 
 
 def _changes_within(changes: data.Changes, first: int, last: int, offset: int) -> data.Changes:

@@ -19,7 +19,7 @@ from slotviz.optimizers.tree import Node
 from slotviz.state import derived
 from slotviz.state.catalog import WEIGHT, Catalog, Key, Quantity, Variable
 from slotviz.state.layout import Array, Reducing, Tensor
-from slotviz.state.look import Look, Vitals
+from slotviz.state.reading import Reading, Vitals
 from slotviz.state.sampling import is_sampled, rms, sample
 from slotviz.state.summaries import Summaries
 from slotviz.state.summary import NONFINITE, Summary
@@ -34,7 +34,7 @@ _MANY_AT_ONCE = (
 )
 
 
-class Looker:
+class StateReader:
     """Two states of a large tensor would double its memory, so only a sample of each is kept."""
 
     def __init__(self, subject: Subject, history: History) -> None:
@@ -92,7 +92,7 @@ class Looker:
     def forget(self) -> None:
         self._before, self.began_at = {}, None
 
-    def look(self, framed: bool, is_last: bool = False) -> Look:
+    def take_reading(self, framed: bool, is_last: bool = False) -> Reading:
         """Also logs the step size, and adds a frame to the history if asked to."""
         history, catalog = self._history, self._history.catalog
         began, before = self.began_at, self._before
@@ -134,7 +134,7 @@ class Looker:
                     self._add_derived(summaries, variable, vitals[-1], state)
         self._log_step_size(vitals, updates)
         frame = self._add_frame(summaries.finish()) if framed else None
-        look = Look(
+        reading = Reading(
             history.position,
             history.step,
             updates,
@@ -147,9 +147,9 @@ class Looker:
             is_last,
         )
         if frame:
-            self._spoiled = {key for key in stored if look.stat(key, NONFINITE)}
+            self._spoiled = {key for key in stored if reading.stat(key, NONFINITE)}
             self.finite_at = history.position
-        return look
+        return reading
 
     def stays_finite(self) -> bool:
         """Reads every tensor that was finite at the last frame. A sum that overflows gives a
