@@ -18,11 +18,12 @@ import type {
   Timeline,
   Values,
 } from "./protocol";
+import { theme } from "./scales";
 
-// As in the kernel's answers.
-const MOST_ROWS = 64;
-const BUCKETS = 500;
-const MOST_LINES_PER_NAME = 12;
+const { overviewRows, timelinePoints, linesPerName } = theme.limits;
+// A bucket keeps up to three points.
+const BUCKETS = timelinePoints / 3;
+// About as many cells as a small plot has pixels.
 const MOST_CELLS_PER_SIDE = 128;
 
 export function archiveTransport(archive: Archive): Transport {
@@ -101,7 +102,7 @@ function timeline(all: Timeline, { span, variable, whole }: Requests["timeline"]
   const lines = all.lines.filter((line) => {
     if (whole || line.variable === null || line.variable === variable) return true;
     counts.set(line.name, (counts.get(line.name) ?? 0) + 1);
-    return (counts.get(line.name) ?? 0) < MOST_LINES_PER_NAME;
+    return (counts.get(line.name) ?? 0) < linesPerName;
   });
   const shown = lines
     .map((line) => within(line, span))
@@ -128,7 +129,7 @@ function within(line: Line, span: [number, number] | null): Line {
 /** Both ends, and each bucket's extremes and first non-finite value. A browser stalls on more. */
 function pooled(line: Line): Line {
   const { positions, values } = line;
-  if (values.length <= 3 * BUCKETS) return line;
+  if (values.length <= timelinePoints) return line;
   const size = Math.ceil(values.length / BUCKETS);
   const kept = new Set([0, values.length - 1]);
   for (let start = 0; start < values.length; start += size) {
@@ -148,7 +149,7 @@ function filtered(all: Overview, filter: string): Overview {
   const rows = all.paths.flatMap((path, row) =>
     path.toLowerCase().includes(filter.toLowerCase()) ? [row] : [],
   );
-  const size = Math.max(1, Math.ceil(rows.length / MOST_ROWS));
+  const size = Math.max(1, Math.ceil(rows.length / overviewRows));
   const starts = Array.from({ length: Math.ceil(rows.length / size) }, (_, index) => index * size);
   const rank = (index: number, column: number) => {
     const row = at(rows, index);

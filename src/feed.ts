@@ -33,30 +33,19 @@ export function feed<K extends Kind>(
   let inFlight = 0;
   let sent = 0;
   let shown = 0;
-  let resting = false;
-  let restingBriefly = false;
-  let cancelRest: (() => void)[] = [];
+  let rest = { from: 0, length: 0 };
+  let cancelWait = () => {};
 
   const consider = () => {
-    const changed = asked.wanted !== wanted.peek();
-    const outdated = asked.version !== version.peek() && scope.visible.peek();
-    const rests = hurries && scope.attended.peek() ? restingBriefly : resting;
-    if (changed ? inFlight < MOST_IN_FLIGHT : outdated && !inFlight && !rests) void ask(changed);
-  };
-
-  const rest = (milliseconds: number) => {
-    for (const cancel of cancelRest) cancel();
-    resting = restingBriefly = true;
-    cancelRest = [
-      scope.timeout(milliseconds / HURRY, () => {
-        restingBriefly = false;
-        consider();
-      }),
-      scope.timeout(milliseconds, () => {
-        resting = false;
-        consider();
-      }),
-    ];
+    cancelWait();
+    if (asked.wanted !== wanted.peek()) {
+      if (inFlight < MOST_IN_FLIGHT) void ask(true);
+    } else if (asked.version !== version.peek() && scope.visible.peek() && !inFlight) {
+      const hurry = hurries && scope.attended.peek() ? HURRY : 1;
+      const left = rest.from + rest.length / hurry - performance.now();
+      if (left > 0) cancelWait = scope.timeout(Math.ceil(left), consider);
+      else void ask(false);
+    }
   };
 
   const ask = async (changed: boolean) => {
@@ -82,7 +71,8 @@ export function feed<K extends Kind>(
       result.value = answer.result;
     }
     const { status, controls } = client.state.peek();
-    rest(status === "training" && !controls?.halt ? answer.rest : 0);
+    const trains = status === "training" && !controls?.halt;
+    rest = { from: performance.now(), length: trains ? answer.rest : 0 };
     consider();
   };
 

@@ -4,9 +4,10 @@ import { batch, computed, signal } from "@preact/signals-core";
 import type { Client } from "./client";
 import { feed } from "./feed";
 import { at, nearest } from "./format";
-import type { Box, Finding, Inspection, Segment, Stat, Variable } from "./protocol";
+import type { Box, Inspection, Stat, Variable } from "./protocol";
 import type { Scale } from "./scales";
 import type { Scope } from "./scope";
+import { steady } from "./steady";
 
 export class Choices {
   readonly variable = signal<string | null>(null);
@@ -30,8 +31,18 @@ export class Choices {
   readonly rows = signal<ReadonlyMap<string, boolean>>(new Map());
   readonly logTimeline = signal(false);
   /** The plot that Export acts on. Null means the chosen quantity's heatmap. */
-  readonly plot = signal<"overview" | "distribution" | "timeline" | "plan" | null>(null);
+  readonly plot = signal<PlotName | null>(null);
 }
+
+export type PlotName = "overview" | "distribution" | "timeline" | "plan";
+
+/** How a plot of that name becomes the one that Export acts on. */
+export const choosing = ({ plot }: Choices, name: PlotName) => ({
+  isChosen: () => plot.value === name,
+  choose: () => {
+    plot.value = name;
+  },
+});
 
 export const zoomKey = (variable: string, shape: number[]) => JSON.stringify([variable, shape]);
 
@@ -146,10 +157,6 @@ export function createModel(scope: Scope, client: Client, choices: Choices) {
     () => ({ span: choices.span.value, variable: path.value }),
     () => [revisions().series, revisions().frames],
   );
-  // Every state message brings a new array, which should not redraw every plot.
-  const segmentsText = computed(() => JSON.stringify(state.value.segments));
-  const findingsText = computed(() => JSON.stringify(state.value.findings));
-
   return {
     /** Selects the frame nearest to a position, or with null follows training. */
     goTo(position: number | null) {
@@ -163,8 +170,9 @@ export function createModel(scope: Scope, client: Client, choices: Choices) {
         if (isDerived(name)) choices.derived.value = name;
       });
     },
-    findings: computed(() => JSON.parse(findingsText.value) as Finding[]),
-    segments: computed(() => JSON.parse(segmentsText.value) as Segment[]),
+    shownPosition: computed(() => choices.position.value ?? state.value.position),
+    findings: steady(() => state.value.findings),
+    segments: steady(() => state.value.segments),
     timeline,
     client,
     choices,

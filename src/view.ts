@@ -1,12 +1,11 @@
 /** The whole view. Every host mounts this, and nothing below it knows about Jupyter. */
 
 import { Client, type Transport } from "./client";
-import comparisonCss from "./comparison.css";
 import { locate } from "./format";
 import type { Output } from "./protocol";
 import { Scope } from "./scope";
 import { Choices, createModel, type Model } from "./state";
-import css from "./style.css";
+import { styles } from "./styles";
 import { hyperparameters, sideBySide } from "./views/comparison";
 import { controls, haltBanner } from "./views/controls";
 import { el } from "./views/dom";
@@ -47,7 +46,7 @@ export function mount(
     "div",
     "slotviz",
     {},
-    el("style", "", {}, css, comparisonCss),
+    el("style", "", {}, ...styles),
     toolbar(scope, model, controls(scope, model), menu.element),
     haltBanner(scope, model),
     notices(scope, model),
@@ -56,8 +55,7 @@ export function mount(
     course.element,
   );
   scope.effect(() => {
-    const { segments, position } = model.state.value;
-    root.dataset.step = String(locate(segments, choices.position.value ?? position).step);
+    root.dataset.step = String(locate(model.segments.value, model.shownPosition.value).step);
   });
   root.dataset.kind = model.state.value.kind;
   root.classList.toggle("sv-compares", compares);

@@ -1,6 +1,7 @@
 """A live model or session, described as a checkpoint would be."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from slotviz.optimizers import meanings
 from slotviz.optimizers.attributes import held
 from slotviz.optimizers.formulas import live_formula
 from slotviz.optimizers.models import containers, is_container, model_variables
+from slotviz.optimizers.private import stored
 from slotviz.optimizers.schedules import rate_reader
 from slotviz.optimizers.session_subject import SessionSubject
 from slotviz.optimizers.subject import Subject
@@ -24,11 +26,13 @@ from slotviz.state.catalog import VALUE, WEIGHT
 from slotviz.state.contents import Contents, Entry, Stored
 from slotviz.state.paths import Namer
 
+_DEFERRED = "_self_unconditional_deferred_dependencies"
+
 
 def contents_of(subject: Subject) -> Contents:
     """Values are read when asked for, so this follows training."""
 
-    def stored(variable: Any) -> Stored:
+    def lazily(variable: Any) -> Stored:
         return Stored(
             shape_of(variable), dtype_name(variable), lambda: subject.copies([variable])[0]
         )
@@ -38,14 +42,14 @@ def contents_of(subject: Subject) -> Contents:
     if isinstance(subject, SessionSubject) and model is None and root is None:
         variables = list(filter(is_real, subject.session.graph.get_collection("variables")))
         ready = subject.readable(variables)
-        tensors = {v.op.name: stored(v) for v in variables if identity(v) in ready}
+        tensors = {v.op.name: lazily(v) for v in variables if identity(v) in ready}
         return saver.by_name(contents, tensors, subject.session.graph.as_graph_def())
 
     inventory = subject.inventory()
     walked = {entry.path: entry for entry in subject.model_variables()}
     for variable in inventory.catalog.variables:
         pieces = {
-            q.name: stored(inventory.variables[variable.path, q.name]) for q in variable.quantities
+            q.name: lazily(inventory.variables[variable.path, q.name]) for q in variable.quantities
         }
         if VALUE in pieces:
             unproved = variable.quantities[0].meaning is meanings.UNOWNED
@@ -110,8 +114,18 @@ def optimizers_in(model: Any) -> Any:
 
 def _deferred(value: Any) -> list[tuple[str, Any]]:
     """What a `tf.train.Checkpoint` has kept back until this object creates it."""
-    kept = vars(value).get("_self_unconditional_deferred_dependencies") or {}
+    if is_a(value, "Trackable"):
+        _require_deferrals()
+    kept = vars(value).get(_DEFERRED) or {}
     return [(name, position) for name, waiting in kept.items() for position in waiting]
+
+
+@functools.cache
+def _require_deferrals() -> None:
+    """An object gets the attribute only once it is tracked, as this one is."""
+    import tensorflow as tf
+
+    stored(tf.train.Checkpoint(child=tf.Module()), _DEFERRED)
 
 
 def _source_of(positions: Sequence[Any]) -> Contents | None:

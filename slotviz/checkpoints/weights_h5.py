@@ -16,6 +16,7 @@ _LAYER_LISTS = ("layers", "_layer_checkpoint_dependencies")
 _PARTS = {
     "query_dense": "query",
     "key_dense": "key",
+    "gate_dense": "gate",
     "value_dense": "value",
     "output_dense": "attention_output",
     "forward_layer": "",
@@ -27,7 +28,7 @@ _NORM = ("gamma", "beta")
 _VARIABLES = {
     "batchnormalization|syncbatchnormalization": (*_NORM, "moving_mean", "moving_variance"),
     "layernormalization|groupnormalization": _NORM,
-    r"dense|einsumdense|(depthwise)?conv\dd(transpose)?|(query|key|value|output)dense": (
+    r"dense|einsumdense|(depthwise)?conv\dd(transpose)?|(query|key|gate|value|output)dense": (
         "kernel",
         "bias",
     ),

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from slotviz.checks.gaps import TOLERANCE, Curves, percent
-from slotviz.plots.style import LIGHT, THEME, round_ticks
+from slotviz.plots.style import round_ticks
+from slotviz.plots.theme import LIGHT, THEME
 
 _WIDTH, _HEIGHT, _TOP, _BOTTOM = 680, 256, 56, 214
 _FLOOR, _CEILING = -7, 0.5  # Decades of the gap's axis. Less than the floor is drawn on it.

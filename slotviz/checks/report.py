@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from slotviz.checks import chart
 from slotviz.checks.items import Item
-from slotviz.plots.style import LIGHT
+from slotviz.plots.theme import LIGHT
 from slotviz.state.findings import Finding, worst_first
 from slotviz.state.text import counted
 

@@ -68,6 +68,7 @@ class Writer:
 
     def __init__(self, path: Path, history: History, stored: _Stored) -> None:
         self._history, self._stored = history, stored
+        self._doubtful: _Stored | None = None  # What the file holds if a failed commit landed.
         self._database = connect(path, "rw", patience=1.0)
         # Some builds of SQLite would write zeros over every thinned frame.
         self._database.execute("PRAGMA secure_delete = FAST")
@@ -111,12 +112,14 @@ class Writer:
 
     def write(self, points: Mapping[SeriesKey, Points], writer: str) -> None:
         """Commits what has changed. An empty `writer` marks the file as finished. After an
-        error the file is as it was, and the same call may be made again."""
+        error the file is whole, and the same call may be made again."""
+        self._settle_doubt()
         stored = _Stored(**{name: copy(value) for name, value in vars(self._stored).items()})
         try:
             _Commit(self._database, stored).write(self._history, points, writer)
             self._database.commit()
         except BaseException:
+            self._doubtful = stored
             with contextlib.suppress(sqlite3.Error):
                 self._database.rollback()
             raise
@@ -124,6 +127,15 @@ class Writer:
 
     def close(self) -> None:
         self._database.close()
+
+    def _settle_doubt(self) -> None:
+        """A network file system may report a failure after the commit has reached the disk."""
+        if self._doubtful:
+            query = "SELECT id FROM records WHERE kind = ?"
+            (head_id,) = self._database.execute(query, [HEAD]).fetchall()[0]
+            if head_id != self._stored.head_id:
+                self._stored = self._doubtful
+            self._doubtful = None
 
 
 class _Commit:

@@ -9,9 +9,10 @@ from PIL import Image
 from slotviz.notebook import comparison_replies
 from slotviz.notebook.link import Link
 from slotviz.notebook.replies import Reply
-from slotviz.notebook.service import TIMELINE_POINTS, Service
+from slotviz.notebook.service import Service
 from slotviz.plots.comparison import ComparedRuns
 from slotviz.plots.preview import preview
+from slotviz.plots.theme import TIMELINE_POINTS
 
 
 class ComparisonService(Service):

@@ -11,12 +11,12 @@ from slotviz.notebook import replies
 from slotviz.notebook.report import report
 from slotviz.plots import data
 from slotviz.plots.origin import Origin
+from slotviz.plots.theme import TIMELINE_POINTS
 from slotviz.plots.training import Training
 from slotviz.state.layout import Window
 
 # What a view's periodic refreshes of one plot may take, as a share of the budget.
 _INSPECTOR_SHARE, _OTHER_SHARE = 0.2, 0.1
-TIMELINE_POINTS = 1500
 
 
 class Service:

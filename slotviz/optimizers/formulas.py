@@ -11,6 +11,7 @@ from slotviz.optimizers import get_updates, keras2, keras3, optimizer_v2, train_
 from slotviz.optimizers import meanings as m
 from slotviz.optimizers.adapter import Adapter
 from slotviz.optimizers.holdings import own_scalars
+from slotviz.optimizers.indexed import EXCLUDED_NAMES, EXCLUDED_PATTERN, EXCLUDED_VARIABLES
 from slotviz.optimizers.tensors import is_framework_class, is_variable
 from slotviz.optimizers.tree import Node
 from slotviz.state.formula import BIAS_CORRECTED, Family, Formula
@@ -136,16 +137,16 @@ def writes_alone(root: Node) -> bool:
 
 
 def decay_exclusions(adapter: Adapter) -> list[str]:
-    """The patterns given to `exclude_from_weight_decay`. Keras 3 keeps them joined."""
-    joined = adapter.state.get("_exclude_from_weight_decay_pattern")
+    """The patterns given to `exclude_from_weight_decay`."""
+    joined = adapter.state.get(EXCLUDED_PATTERN)
     if joined is None:
-        return list(adapter.state.get("_exclude_from_weight_decay_names") or ())
+        return list(adapter.state.get(EXCLUDED_NAMES) or ())
     is_plain = not re.search(r"[(\[]|\\\|", joined.pattern)
     return sorted(joined.pattern.split("|")) if is_plain else [joined.pattern]
 
 
 def is_decayed(adapter: Adapter, variable: Any) -> bool:
-    listed = adapter.state.get("_exclude_from_weight_decay") or ()
+    listed = adapter.state.get(EXCLUDED_VARIABLES) or ()
     if listed and adapter.key_of(variable) in listed:
         return False
     return not any(re.search(pattern, variable.name) for pattern in decay_exclusions(adapter))

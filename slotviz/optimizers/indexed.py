@@ -5,7 +5,12 @@ from typing import Any, ClassVar
 
 from slotviz.optimizers.adapter import RATE_ATTRIBUTE, Adapter, Slot
 from slotviz.optimizers.attributes import Route
-from slotviz.optimizers.tensors import shape_of
+from slotviz.optimizers.private import lacking
+from slotviz.optimizers.tensors import is_framework_class, shape_of
+
+# What `exclude_from_weight_decay` stores. Keras 3 joins the names into one pattern.
+EXCLUDED_VARIABLES = "_exclude_from_weight_decay"
+EXCLUDED_NAMES, EXCLUDED_PATTERN = f"{EXCLUDED_VARIABLES}_names", f"{EXCLUDED_VARIABLES}_pattern"
 
 
 class IndexedAdapter(Adapter):
@@ -27,6 +32,19 @@ class IndexedAdapter(Adapter):
     @property
     def rate_setting(self) -> Any:
         return self.state.get(RATE_ATTRIBUTE)
+
+    def require_names(self) -> None:
+        """Exclusions from weight decay are stored only once they are made, so their absence says
+        nothing. The method that stores them must name them."""
+        super().require_names()
+        kinds = filter(is_framework_class, reversed(type(self.optimizer).__mro__))
+        method = next(filter(None, (vars(k).get("exclude_from_weight_decay") for k in kinds)), None)
+        if method and self.state.get("weight_decay"):
+            used = method.__code__.co_names
+            if EXCLUDED_VARIABLES not in used:
+                raise lacking(self.optimizer, EXCLUDED_VARIABLES)
+            if EXCLUDED_PATTERN not in used and EXCLUDED_NAMES not in used:
+                raise lacking(self.optimizer, EXCLUDED_NAMES)
 
     def index_of(self, variable: Any) -> int | None:
         raise NotImplementedError

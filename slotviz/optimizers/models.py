@@ -20,6 +20,14 @@ ACCEPTED_MODELS = (
     "a Keras model or layer, a tf.Module, a list of variables, or None with a graph-mode session="
 )
 
+# Keras' attention layers hold an EinsumDense under each of these names.
+_PROJECTIONS = ("query", "key", "value", "gate")
+_ATTENTION_AXES = {
+    **{(layer, "kernel"): ("input", "head", "dimension") for layer in _PROJECTIONS},
+    **{(layer, "bias"): ("head", "dimension") for layer in _PROJECTIONS},
+    ("attention_output", "kernel"): ("head", "dimension", "unit"),
+}
+
 
 @dataclass(eq=False)
 class ModelVariable:
@@ -166,10 +174,13 @@ def _full_name(variable: Any) -> str:
     return name if index.isdigit() else str(variable.name)
 
 
-def axes_of(classes: Iterable[str], name: str, rank: int) -> Axes:
-    """What a variable's axes mean, given the names of its layer's class and bases."""
+def axes_of(classes: Iterable[str], layer: str, name: str, rank: int) -> Axes:
+    """What a variable's axes mean, given its layer's name and those of its class and bases."""
     kind = " ".join(classes).replace("_", "").lower()
     convolution, einsum = bool(re.search(r"conv(\dd|lstm)", kind)), "einsum" in kind
+    # A weights file does not give the class of a layer's parts.
+    if (einsum or not kind) and len(names := _ATTENTION_AXES.get((layer, name), ())) == rank > 0:
+        return Axes(names)
     if 2 < rank < 6 and (convolution or (rank == 4 and not einsum and name.endswith("kernel"))):
         ends = ("input channel", "filter")
         if "transpose" in kind:
@@ -185,11 +196,11 @@ def axes_of(classes: Iterable[str], name: str, rank: int) -> Axes:
     return Axes(("token", "dimension")) if rank == 2 and name == "embeddings" else Axes()
 
 
-_axes_of_known = lru_cache(maxsize=1024)(axes_of)
+_axes_of_known = lru_cache(maxsize=4096)(axes_of)
 
 
 def _axes(layer: Any, name: str, variable: Any) -> Axes:
     shape = raw(variable).shape
     rank = len(shape) if getattr(shape, "rank", 0) is not None else 0
     kind: Any = type(layer)
-    return _axes_of_known(lineage(kind), name, rank)
+    return _axes_of_known(lineage(kind), _name_of(layer), name, rank)

@@ -189,7 +189,7 @@ class Subject:
         return synced is not None and not synced
 
     def _jax_optimizer_state(self) -> Sequence[Any]:
-        return (getattr(self.model, "_jax_state", None) or {}).get("optimizer_variables") or ()
+        return (self.model._jax_state or {}).get("optimizer_variables") or ()
 
     def _wake(self) -> None:
         """During `fit` on JAX the variables are empty until the model is asked to fill them."""

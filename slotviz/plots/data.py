@@ -22,6 +22,7 @@ from slotviz.history.series import (
     decimate,
     index_at,
 )
+from slotviz.plots.theme import LINES_PER_NAME, OVERVIEW_ROWS, TIMELINE_POINTS
 from slotviz.state.catalog import VALUE, WEIGHT, Key, Quantity
 from slotviz.state.layout import Array
 from slotviz.state.sampling import is_sampled
@@ -29,7 +30,7 @@ from slotviz.state.summary import MAX, MEAN, MIN, NONFINITE, STATS, Summary
 from slotviz.state.text import unknown
 from slotviz.state.tiles import Tile
 
-_MOST_CHANGES, _MOST_LINES_PER_NAME, _MOST_EPOCHS, _SPARK_POINTS = 200, 12, 200, 12
+_MOST_CHANGES, _MOST_EPOCHS, _SPARK_POINTS = 200, 200, 12
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,12 @@ class Overview:
 
 
 def overview(
-    history: History, quantity: str, stat: str, text: str = "", rows: int = 64, columns: int = 120
+    history: History,
+    quantity: str,
+    stat: str,
+    text: str = "",
+    rows: int = OVERVIEW_ROWS,
+    columns: int = 120,
 ) -> Overview:
     if stat not in STATS:
         raise unknown("statistic", stat, STATS)
@@ -243,14 +249,14 @@ def timeline(
     history: History,
     span: Sequence[float] | None = None,
     variable: str | None = None,
-    points: int | None = 1500,
+    points: int | None = TIMELINE_POINTS,
 ) -> Timeline:
     """With `points=None`, every value of every line."""
     named = history.named_series()
     first, last = span or (history.segments[0].start, history.position)
     lines: list[Line] = []
     for name, path in sorted(named, key=lambda key: (_row_order(key[0]), key[1] != variable)):
-        if points and sum(line.name == name for line in lines) >= _MOST_LINES_PER_NAME:
+        if points and sum(line.name == name for line in lines) >= LINES_PER_NAME:
             continue
         buffer = named[name, path]
         whole = buffer.points

@@ -9,17 +9,10 @@ from plotly.subplots import make_subplots
 
 from slotviz.analysis.findings import findings_of
 from slotviz.history.history import History
+from slotviz.history.series import LEARNING_RATE, STEP_SIZE
 from slotviz.plots.data import Inspection, Line, Overview, Panel, Timeline
-from slotviz.plots.style import (
-    LIGHT,
-    ROW_TITLES,
-    THEME,
-    Scale,
-    evenly,
-    plain,
-    round_ticks,
-    step_ticks,
-)
+from slotviz.plots.style import Scale, evenly, plain, round_ticks, step_ticks
+from slotviz.plots.theme import LIGHT, ROW_TITLES, THEME
 from slotviz.state.catalog import DERIVED
 from slotviz.state.layout import Array, Layout
 from slotviz.state.sampling import is_sampled
@@ -109,7 +102,7 @@ def overview(history: History, data: Overview) -> go.Figure:
 
 
 def timeline(history: History, data: Timeline) -> go.Figure:
-    rows = list(dict.fromkeys(line.row for line in data.lines)) or ["learning_rate"]
+    rows = list(dict.fromkeys(line.row for line in data.lines)) or [LEARNING_RATE]
     figure = make_subplots(len(rows), 1, shared_xaxes=True, vertical_spacing=0.15 / len(rows))
     extras = []
     for number, row in enumerate(rows, 1):
@@ -120,9 +113,10 @@ def timeline(history: History, data: Timeline) -> go.Figure:
             extras += [(trace, number) for trace in _line_marks(history, line, colour)]
         sources = ", ".join(dict.fromkeys(source for line in lines for source in line.sources))
         pooled = ", pooled" if any(line.pooled for line in lines) else ""
-        title = f"{plain(ROW_TITLES.get(row, row))}<br><sub>{sources}{pooled}</sub>"
+        how = "rms, sampled, " if row == STEP_SIZE else ""
+        title = f"{plain(ROW_TITLES.get(row, row))}<br><sub>{how}{sources}{pooled}</sub>"
         figure.update_yaxes(title_text=title, title_font_size=12, row=number, col=1)
-    if rows[0] == "learning_rate":
+    if rows[0] == LEARNING_RATE:
         extras += [(trace, 1) for trace in _story(data)]
     for trace, number in extras:
         figure.add_trace(trace, number, 1)

@@ -7,7 +7,8 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from slotviz.history.history import History
 from slotviz.plots import data
-from slotviz.plots.style import LIGHT, ROW_TITLES, THEME, Scale
+from slotviz.plots.style import Scale
+from slotviz.plots.theme import LIGHT, ROW_TITLES, THEME
 from slotviz.state.summary import MAX, MIN
 
 _WIDTH, _MARGIN, _PANEL, _PLOT, _GAP = 720, 16, 140, 64, 16

@@ -179,7 +179,8 @@ def _meaning(contents: Contents, name: str) -> Meaning:
 def _quantity(name: str, tensor: Stored, entry: Entry | None, meaning: Meaning) -> Quantity:
     axes = Axes()
     if entry and tensor.shape == entry.weight.shape:
-        axes = entry.axes or axes_of(entry.classes[-1:], entry.name, len(tensor.shape))
+        layer = entry.layers[-1] if entry.layers else ""
+        axes = entry.axes or axes_of(entry.classes[-1:], layer, entry.name, len(tensor.shape))
     return Quantity(name, layout_of(tensor.shape, axes), tensor.dtype, meaning)
 
 

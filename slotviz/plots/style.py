@@ -1,20 +1,14 @@
-"""Colour scales, ticks and labels. The colours are in theme.json, which the view reads too."""
+"""Colour scales, ticks and labels."""
 
 import html
-import json
 import math
 from dataclasses import dataclass
-from importlib.resources import files
-from typing import Any
 
 import numpy as np
 
 from slotviz.history.history import History
+from slotviz.plots.theme import LIGHT, THEME
 from slotviz.state.layout import Array
-
-THEME: dict[str, Any] = json.loads(files("slotviz.plots").joinpath("theme.json").read_text("utf-8"))
-LIGHT: dict[str, Any] = THEME["light"]
-ROW_TITLES = {"learning_rate": "learning rate", "step_size": "step size (rms, sampled)"}
 
 
 def plain(text: str) -> str:

@@ -13,6 +13,12 @@ export function overviewScale({ values, stat }: Overview) {
   );
 }
 
+/** The row that holds a variable, or -1. */
+export function rowOf({ paths, rowStarts }: Overview, variable = ""): number {
+  const index = paths.indexOf(variable);
+  return rowStarts.findLastIndex((start) => start <= index);
+}
+
 export function overviewFigure(
   look: Look,
   overview: Overview,
@@ -31,9 +37,8 @@ export function overviewFigure(
 
   const shapes: Partial<Shape>[] = [];
   const outline = { type: "rect", line: { color: look.colours.text, width: 1.5 } } as const;
-  const index = paths.indexOf(selected?.variable ?? "");
-  if (index >= 0) {
-    const row = rowStarts.findLastIndex((start) => start <= index);
+  const row = rowOf(overview, selected?.variable);
+  if (row >= 0) {
     shapes.push({ ...outline, xref: "paper", x0: 0, x1: 1, y0: row - 0.5, y1: row + 0.5 });
   }
   if (selected && selected.position !== null) {

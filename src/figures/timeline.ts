@@ -1,8 +1,7 @@
 import type { Annotations, Data, Shape } from "plotly.js";
-import type { Rows } from "../csv";
-import { at, locate, nearest, number, plain, stepLabel, stepTicks } from "../format";
+import { at, number, plain, stepLabel, stepTicks } from "../format";
 import type { Line, Segment, Timeline } from "../protocol";
-import { lineColour } from "../scales";
+import { lineColour, theme } from "../scales";
 import {
   axis,
   base,
@@ -17,11 +16,7 @@ import { valueAxis } from "./value-axis";
 
 export const TIMELINE_MARGIN = { l: 56, r: 16, t: 0, b: 22 };
 const TITLE_HEIGHT = 18;
-const TITLES = new Map([
-  ["learning_rate", "learning rate"],
-  ["step_size", "step size"],
-  ["loss_scale", "loss scale"],
-]);
+const TITLES = new Map(Object.entries(theme.rowTitles));
 const NOTES = new Map([
   ["loss_scale", "after each update"],
   ["skipped", "batches in a row that loss scaling dropped before each update"],
@@ -276,79 +271,4 @@ function markers(look: Look, timeline: Timeline, segments: Segment[], position: 
   );
   const breaks = segments.slice(1).map(({ start }) => verticalLine(start - 0.5, muted, "dash"));
   return [...ticks, ...breaks, ...(position === null ? [] : [verticalLine(position, text)])];
-}
-
-/** `reach` is how far from the pointer, in steps, a change is still the thing pointed at. */
-export function describeMoment(
-  timeline: Timeline,
-  segments: Segment[],
-  chosen: TimelineChoices,
-  x: number,
-  reach: number,
-): string {
-  const lines = timeline.lines.filter(
-    (line) =>
-      chosen.rows.includes(line.row) && (line.variable ?? chosen.variable) === chosen.variable,
-  );
-  const near = (positions: Line["positions"], to: number) => {
-    const index = nearest(positions, to);
-    return Math.abs(at(positions, index) - to) <= Math.max(reach, 0.5) ? index : -1;
-  };
-  const marks = lines.flatMap(({ changes }) =>
-    changes && near(changes.positions, x) >= 0
-      ? [at(changes.positions, near(changes.positions, x))]
-      : [],
-  );
-  // Compared runs differ in length, so the first line may not reach the pointer.
-  const grid = (lines.find((line) => near(line.positions, x) >= 0) ?? lines[0])?.positions;
-  const position = marks[0] ?? (grid?.length ? at(grid, nearest(grid, x)) : Math.round(x));
-  const epoch = timeline.epochPositions.findLastIndex((start) => start <= position);
-  const words = [
-    stepLabel(segments, position) +
-      (epoch < 0 || timeline.epochsThinned
-        ? ""
-        : `, epoch ${at(timeline.epochNumbers, epoch) + 1}`),
-  ];
-  for (const line of lines) {
-    const change = line.changes?.positions.indexOf(position) ?? -1;
-    const index = near(line.positions, position);
-    const label = rowTitle(line.name);
-    if (change >= 0) {
-      const by = line.changes?.authors?.[change];
-      words.push(
-        `${label}: ${number(at(line.changes?.before, change), 6)} → ${number(at(line.changes?.after, change), 6)}${by ? `, by ${by}` : ""}`,
-      );
-    } else if (index >= 0) {
-      const place = at(line.positions, index);
-      words.push(
-        `${label}: ${number(at(line.values, index), 6)}${place === position ? "" : ` (${stepLabel(segments, place)})`}`,
-      );
-    }
-  }
-  for (const [at, text] of chosen.markers) if (Math.abs(at - x) <= reach + 1) words.push(text);
-  const isNear = (each: { position: number }) => Math.abs(each.position - x) <= reach + 0.5;
-  for (const { by, value } of (timeline.lost ?? []).filter(isNear))
-    words.push(`${by} set ${number(value, 6)}, with no effect`);
-  for (const { severity, kind } of chosen.moments.filter(isNear))
-    words.push(`${severity}: ${kind}`);
-  const segment = segments.slice(1).find(({ start }) => Math.abs(start - x) <= reach + 1);
-  return [...words, ...(segment ? [`New segment: ${segment.reason}`] : [])].join("\n");
-}
-
-export function timelineRows(timeline: Timeline, segments: Segment[]): Rows {
-  const body = timeline.lines.flatMap((line) =>
-    Array.from(line.positions, (position, index) => {
-      const { step, segment } = locate(segments, position);
-      return [
-        line.name,
-        line.variable ?? "",
-        line.sources.join(" and "),
-        line.pooled,
-        line.segment ?? segment,
-        step,
-        at(line.values, index),
-      ];
-    }),
-  );
-  return [["series", "variable", "source", "pooled", "segment", "step", "value"], ...body];
 }

@@ -4,15 +4,16 @@ import { batch, computed, type ReadonlySignal } from "@preact/signals-core";
 import { boxAround, cellAt, describe, extremes, wholeBox } from "../cells";
 import { distributionFigure, distributionRows } from "../figures/distribution";
 import { heatmapFigure, heatmapRows } from "../figures/heatmap";
-import { clamp, exact, locate, number, stepLabel, whole } from "../format";
+import { exact, locate, number, stepLabel, whole } from "../format";
 import type { Box, Inspection, Panel } from "../protocol";
 import { palette, type Scale, scaleOf } from "../scales";
 import type { Scope } from "../scope";
 import { type Model, withEntry, zoomKey } from "../state";
 import { drawColourBar } from "./colour-bar";
 import { describeFrame } from "./distribution";
-import { el, onKeys, setText } from "./dom";
+import { el, setText } from "./dom";
 import type { Exportable } from "./exports";
+import { heatmapKeys } from "./heatmap-keys";
 import { Plot, type Range } from "./plot";
 
 export interface Shown {
@@ -85,7 +86,8 @@ export function card(
       const cell = cellAt(layout, tile, Math.round(y), Math.round(x));
       return cell && describe(cell) + (panel.value.sampled ? "\none sampled element" : "");
     },
-    onSelect: () =>
+    isChosen: () => choices.plot.value === null && panel.value.name === model.ownQuantity.value,
+    choose: () =>
       batch(() => {
         choices.plot.value = null;
         if (panel.value.name !== model.ownQuantity.value) model.choose(panel.value.name);
@@ -100,7 +102,7 @@ export function card(
     },
     onReset: () => zoomTo(null),
   });
-  keyboard(plot, panel, box, zoomTo);
+  heatmapKeys(plot, panel, box, zoomTo);
   scope.watch(
     () => [marked.value, shown.value],
     () => {
@@ -138,10 +140,6 @@ export function card(
     const { tile, layout } = panel.value;
     element.dataset.quantity = panel.value.name;
     element.classList.toggle("sv-current", panel.value.name === model.ownQuantity.value);
-    plot.element.classList.toggle(
-      "sv-chosen",
-      choices.plot.value === null && panel.value.name === model.ownQuantity.value,
-    );
     setText(name, panel.value.name);
     const clipped =
       ownScale.value.peak > scale.value.peak || ownScale.value.signed !== scale.value.signed;
@@ -198,46 +196,4 @@ function drawStats(list: HTMLElement, { stats, layout }: Panel): void {
   );
   if (stats.nonfinite) pairs.at(-1)?.classList.add("sv-bad");
   list.replaceChildren(...pairs);
-}
-
-function keyboard(
-  plot: Plot,
-  panel: ReadonlySignal<Panel>,
-  box: ReadonlySignal<Box>,
-  zoomTo: (box: Box | null) => void,
-) {
-  let [row, column] = [0, 0];
-  const reframe = (factor: number) => {
-    const [top, bottom, left, right] = box.value;
-    zoomTo(
-      boxAround(
-        wholeBox(panel.value.layout),
-        [row + 0.5, column + 0.5],
-        (bottom - top) * factor,
-        (right - left) * factor,
-      ),
-    );
-  };
-  const press =
-    (down: number, across: number, factor = 1) =>
-    () => {
-      const [top, bottom, left, right] = box.value;
-      const [, height, , width] = wholeBox(panel.value.layout);
-      const [cellHeight, cellWidth] = panel.value.tile.cell;
-      row = clamp(clamp(row, top, bottom - 1) + down * cellHeight, 0, height - 1);
-      column = clamp(clamp(column, left, right - 1) + across * cellWidth, 0, width - 1);
-      if (factor !== 1 || row < top || row >= bottom || column < left || column >= right)
-        reframe(factor);
-      plot.pointAt(column, row);
-    };
-  onKeys(plot.element, {
-    ArrowUp: press(-1, 0),
-    ArrowDown: press(1, 0),
-    ArrowLeft: press(0, -1),
-    ArrowRight: press(0, 1),
-    "+": press(0, 0, 0.5),
-    "=": press(0, 0, 0.5),
-    "-": press(0, 0, 2),
-    "0": () => zoomTo(null),
-  });
 }

@@ -3,11 +3,12 @@
 import { computed, type ReadonlySignal } from "@preact/signals-core";
 import { extremes } from "../cells";
 import { shape, whole } from "../format";
-import type { Comparison, Panel } from "../protocol";
+import type { Panel } from "../protocol";
 import { lineColour, palette, type Scale, scaleOf } from "../scales";
 import type { Scope } from "../scope";
 import { type Model, zoomKey } from "../state";
-import { card } from "./card";
+import { steady } from "../steady";
+import { card, type Shown } from "./card";
 import { button, el, region, select, setText } from "./dom";
 import type { Exportable } from "./exports";
 
@@ -19,10 +20,10 @@ function runName(model: Model, run: number, label: string): HTMLElement {
 
 export function hyperparameters(scope: Scope, model: Model): HTMLElement {
   const [table, note] = [el("table"), el("p", "sv-muted")];
-  // Each state brings new objects, and a new table would end a selection in it.
-  const text = computed(() => {
+  // A new table would end a selection in it.
+  const content = steady(() => {
     const { runs = [], differences = [] } = model.state.value.comparison ?? {};
-    return JSON.stringify([runs.map(({ label }) => label), differences]);
+    return { labels: runs.map(({ label }) => label), differences };
   });
   const steps = el("tr");
   const cells = (name: string, values: string[]) => [
@@ -30,7 +31,7 @@ export function hyperparameters(scope: Scope, model: Model): HTMLElement {
     ...values.map((value) => el("td", "", {}, value)),
   ];
   scope.effect(() => {
-    const [labels, differences] = JSON.parse(text.value) as [string[], Comparison["differences"]];
+    const { labels, differences } = content.value;
     const heads = labels.map((label, run) =>
       el("th", "", { scope: "col" }, runName(model, run, label)),
     );
@@ -115,12 +116,12 @@ function column(
   scope.effect(() => heading.replaceChildren(runName(model, run, label)));
 
   // While the run lacks the quantity, its card is hidden and keeps what it last showed.
-  let last: Parameters<typeof card>[2]["value"] | undefined;
+  let last: Shown | undefined;
   const shown = computed(() => {
     const [own, all] = [panel.value, model.inspection.value];
     if (own?.source && all)
       last = { inspection: { ...all, position: own.source.step }, panel: own };
-    return last as NonNullable<typeof last>;
+    return last as Shown;
   });
   let made: ReturnType<typeof card> | undefined;
   scope.watch(

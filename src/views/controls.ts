@@ -1,9 +1,9 @@
 /** Pause, Step, Resume and Stop, and the menu of breakpoints. */
 
-import { computed } from "@preact/signals-core";
 import type { Requests } from "../protocol";
 import type { Scope } from "../scope";
 import type { Model } from "../state";
+import { steady } from "../steady";
 import { button, dropdown, el, onKeys, setText } from "./dom";
 
 const KINDS = [
@@ -75,9 +75,9 @@ function breakpoints(scope: Scope, model: Model, send: (request: Requests["contr
     form("at step", step, () => step.valueAsNumber),
     form("on finding", kind, () => kind.value),
   );
-  const listed = computed(() => JSON.stringify(model.state.value.controls?.breakpoints ?? []));
+  const listed = steady(() => model.state.value.controls?.breakpoints ?? []);
   scope.effect(() => {
-    const points = JSON.parse(listed.value) as [number, string][];
+    const points = listed.value;
     setText(menu.opener, points.length ? `Breakpoints (${points.length})` : "Breakpoints");
     const rows = points.map(([number, text]) => {
       const remove = () => {

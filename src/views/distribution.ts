@@ -3,8 +3,8 @@ import { distributionFigure, distributionRows } from "../figures/distribution";
 import { at, exact, nearest, number, stepLabel, whole } from "../format";
 import type { Distribution, Segment } from "../protocol";
 import type { Scope } from "../scope";
-import type { Model } from "../state";
-import { el, onKeys, setText } from "./dom";
+import { choosing, type Model } from "../state";
+import { el, setText } from "./dom";
 import type { Exportable } from "./exports";
 import { Plot } from "./plot";
 import { frameKeys } from "./scrubber";
@@ -40,18 +40,15 @@ export function distribution(scope: Scope, model: Model) {
           : "No frame holds this yet.",
     describe: ({ x }) => data.value && describeFrame(data.value, segments.value, x),
     onClick: ({ x }) => model.goTo(x),
-    onSelect: () => {
-      choices.plot.value = "distribution";
-    },
+    ...choosing(choices, "distribution"),
   });
-  onKeys(plot.element, frameKeys(model));
+  plot.onKeys(frameKeys(model), () => [model.shownPosition.value]);
   const bands = () =>
     `median, 25–75 %, 5–95 %${data.value?.sampled ? " (sampled)" : ""}, full range`;
   const [name, note] = [el("strong", "sv-name"), el("span", "sv-muted sv-name")];
   scope.effect(() => {
     setText(name, `${data.value?.quantity ?? model.ownQuantity.value ?? "values"} over time`);
     setText(note, bands());
-    plot.element.classList.toggle("sv-chosen", choices.plot.value === "distribution");
   });
 
   const exportable = (): Exportable | null => {

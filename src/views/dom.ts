@@ -2,6 +2,7 @@
 
 import type { Signal } from "@preact/signals-core";
 import type { Scope } from "../scope";
+import { steady } from "../steady";
 
 export function el<K extends keyof HTMLElementTagNameMap>(
   tag: K,
@@ -47,22 +48,24 @@ export function select(
 ) {
   const element = el("select", "sv-select", { "aria-label": label });
   element.addEventListener("change", () => onChange(element.value));
-  let listed = "";
+  // Rebuilding the options would close the list under the user's hand.
+  const listed = steady(options);
+  scope.effect(() =>
+    element.replaceChildren(...listed.value.map((each) => el("option", "", { value: each }, each))),
+  );
   scope.effect(() => {
-    // Rebuilding the options would close the list under the user's hand.
-    if (listed !== JSON.stringify(options())) {
-      listed = JSON.stringify(options());
-      element.replaceChildren(...options().map((each) => el("option", "", { value: each }, each)));
-    }
-    if (element.value !== value()) element.value = value();
+    if (listed.value.length && element.value !== value()) element.value = value();
   });
   return element;
 }
 
-/** Runs the handler for a plain key press, and keeps that press from the page. */
-export function onKeys(element: HTMLElement, handlers: Record<string, () => void>): void {
+/** By a key's name. One such as "Shift+ArrowLeft" goes before the key alone. */
+export type KeyHandlers = Record<string, () => void>;
+
+/** Runs the handler for a key press, and keeps that press from the page. */
+export function onKeys(element: HTMLElement, handlers: KeyHandlers): void {
   element.addEventListener("keydown", (event) => {
-    const handler = handlers[event.key];
+    const handler = (event.shiftKey && handlers[`Shift+${event.key}`]) || handlers[event.key];
     if (!handler || event.ctrlKey || event.metaKey || event.altKey) return;
     event.preventDefault();
     event.stopPropagation();

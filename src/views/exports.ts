@@ -86,7 +86,7 @@ export function exportMenu(scope: Scope, model: Model, selected: () => Exportabl
       model.client.error.value = `The export failed: ${error.message}`;
     });
   };
-  const what = el("p", "sv-menu-what");
+  const what = el("p", "");
   const formats = (["png", "svg", "csv"] as const).map((format) =>
     button(format.toUpperCase(), () => {
       save(format);
@@ -94,7 +94,7 @@ export function exportMenu(scope: Scope, model: Model, selected: () => Exportabl
     }),
   );
   const whole = wholeView(scope, model, () => close());
-  const hint = el("p", "sv-muted", {}, "Click another plot to choose it.");
+  const hint = el("p", "sv-muted", {}, "To choose another plot, click it or press Enter on it.");
   const row = el("div", "sv-row", {}, ...formats);
   const { element, close } = dropdown(scope, "Export", what, row, hint, whole);
   scope.effect(() => {

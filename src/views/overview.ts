@@ -1,12 +1,12 @@
 import { batch, computed } from "@preact/signals-core";
-import { overviewFigure, overviewRows, overviewScale } from "../figures/overview";
-import { at, clamp, number, stepLabel } from "../format";
+import { overviewFigure, overviewRows, overviewScale, rowOf } from "../figures/overview";
+import { at, clamp, nearest, number, stepLabel } from "../format";
 import { type Overview, STATS, type Stat } from "../protocol";
 import { palette } from "../scales";
 import type { Scope } from "../scope";
-import type { Model } from "../state";
+import { choosing, type Model } from "../state";
 import { drawColourBar } from "./colour-bar";
-import { el, onKeys, region, select, setText } from "./dom";
+import { el, region, select, setText } from "./dom";
 import type { Exportable } from "./exports";
 import { Plot, type Point } from "./plot";
 import { frameKeys } from "./scrubber";
@@ -53,9 +53,7 @@ export function overview(scope: Scope, model: Model) {
       const value = Number.isNaN(cell.value) ? "no value" : `${cell.stat} ${number(cell.value, 4)}`;
       return `${cell.variable}\n${stepLabel(segments.value, cell.position)}: ${value}${cell.bad ? "\nsome elements are not finite" : ""}`;
     },
-    onSelect: () => {
-      choices.plot.value = "overview";
-    },
+    ...choosing(choices, "overview"),
     onClick: (point) => {
       const cell = cellAt(point);
       if (!cell) return;
@@ -70,7 +68,12 @@ export function overview(scope: Scope, model: Model) {
     const next = paths[paths.indexOf(model.variable.value?.path ?? "") + by];
     if (next !== undefined) choices.variable.value = next;
   };
-  onKeys(plot.element, { ...frameKeys(model), ArrowUp: moveRow(-1), ArrowDown: moveRow(1) });
+  plot.onKeys({ ...frameKeys(model), ArrowUp: moveRow(-1), ArrowDown: moveRow(1) }, () => {
+    const found = data.value;
+    if (!found) return [0, 0];
+    const row = Math.max(0, rowOf(found, model.variable.value?.path));
+    return [nearest(found.columnPositions, model.shownPosition.value), row];
+  });
 
   const quantity = select(
     scope,
@@ -91,7 +94,6 @@ export function overview(scope: Scope, model: Model) {
   const [note, bar] = [el("span", "sv-muted sv-grow sv-name"), el("div", "sv-bar")];
   scope.effect(() => {
     plot.element.style.height = `${height.value}px`;
-    plot.element.classList.toggle("sv-chosen", choices.plot.value === "overview");
     setText(note, data.value ? caveats(data.value).join(", ") : "");
     drawColourBar(bar, data.value && overviewScale(data.value), palette(model.dark.value));
   });

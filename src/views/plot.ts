@@ -7,7 +7,7 @@ import { clamp } from "../format";
 import Plotly from "../plotly";
 import { palette } from "../scales";
 import type { Scope } from "../scope";
-import { el, setText } from "./dom";
+import { el, type KeyHandlers, onKeys, setText } from "./dom";
 import { forget, type Paintable, repaint } from "./painter";
 import { drawRulers } from "./rulers";
 
@@ -27,7 +27,9 @@ export interface PlotOptions {
   figure(look: Look): Figure | string;
   describe(point: Point): string | null;
   onClick?(point: Point): void;
-  onSelect(): void;
+  /** Whether Export acts on it, and how to make it so. */
+  isChosen(): boolean;
+  choose(): void;
   onZoom?(x: Range | null, y: Range | null): void;
   onReset?(): void;
 }
@@ -79,6 +81,7 @@ export class Plot implements Paintable {
     });
     observer.observe(this.element);
     this.followPointer(scope);
+    scope.effect(() => void this.element.classList.toggle("sv-chosen", options.isChosen()));
     scope.onDispose(() => {
       observer.disconnect();
       this.untrack();
@@ -87,11 +90,23 @@ export class Plot implements Paintable {
     });
   }
 
-  /** Points at a place for the keyboard. */
-  pointAt(x: number, y: number): void {
+  /** Points at a place for the keyboard. With no `y`, at the whole height. */
+  pointAt(x: number, y = NaN): void {
     this.keyed = { x, y, pixel: 0 };
     this.pointer = null;
     this.updateReadout();
+  }
+
+  /** After each of these keys, the readout tells what is at `place`. */
+  onKeys(handlers: KeyHandlers, place: () => [x: number, y?: number]): void {
+    const pointing = Object.entries(handlers).map(([key, handler]) => [
+      key,
+      () => {
+        handler();
+        this.pointAt(...place());
+      },
+    ]);
+    onKeys(this.element, Object.fromEntries(pointing));
   }
 
   private followPointer(scope: Scope): void {
@@ -112,15 +127,15 @@ export class Plot implements Paintable {
       scope.listen<KeyboardEvent>(window, type, ({ key, target }) => {
         isTabbing = type === "keydown" && key === "Tab";
         const isUsed = type === "keydown" && target === this.element && !PASSING.includes(key);
-        if (isUsed) this.options.onSelect();
+        if (isUsed) this.options.choose();
       });
     }
-    this.element.addEventListener("focus", () => isTabbing || this.options.onSelect());
+    this.element.addEventListener("focus", () => isTabbing || this.options.choose());
     scope.listen<PointerEvent>(this.element, "pointerdown", (event) => {
       if (event.button !== 0) return;
       this.pressed = local(event);
       this.element.focus({ preventScroll: true });
-      this.options.onSelect();
+      this.options.choose();
     });
     // During a drag plotly covers the page, so the release arrives elsewhere.
     for (const type of ["pointerup", "pointercancel"]) {
@@ -218,8 +233,8 @@ export class Plot implements Paintable {
     if (!area) return null;
     const { x, y, margin, width, height } = area;
     return [
-      margin.l + (width * (point.x - x[0])) / (x[1] - x[0]),
-      margin.t + (height * (point.y - y[1])) / (y[0] - y[1]),
+      margin.l + width * clamp((point.x - x[0]) / (x[1] - x[0]), 0, 1),
+      margin.t + (Number.isNaN(point.y) ? 0 : (height * (point.y - y[1])) / (y[0] - y[1])),
     ];
   }
 
@@ -229,6 +244,7 @@ export class Plot implements Paintable {
     const text = point && place && this.options.describe(point);
     setText(this.readout, text ?? "");
     this.cursor.hidden = !(this.keyed && text);
+    this.cursor.classList.toggle("sv-upright", Number.isNaN(this.keyed?.y));
     if (!text || !place) return;
     const [x, y] = place;
     const root = (this.element.closest(".slotviz") ?? this.element).getBoundingClientRect();
@@ -238,7 +254,12 @@ export class Plot implements Paintable {
       4 - offset,
       root.width - offset - this.readout.offsetWidth - 4,
     );
-    this.readout.style.translate = `${left}px ${y - this.readout.offsetHeight - 12}px`;
+    // A line through the whole plot has its readout at its side, within the plot.
+    const { offsetWidth: wide, offsetHeight: high } = this.readout;
+    const beside = x > this.width.peek() / 2 ? x - wide - 8 : x + 8;
+    this.readout.style.translate = Number.isNaN(this.keyed?.y)
+      ? `${beside}px ${y + 4}px`
+      : `${left}px ${y - high - 12}px`;
     this.cursor.style.translate = `${x}px ${y}px`;
   }
 }

@@ -7,7 +7,7 @@ import { button, el, onKeys } from "./dom";
 function stepFrames(model: Model, by: number): void {
   const frames = model.timeline.value?.frames;
   if (!frames?.length) return;
-  const now = model.choices.position.value ?? model.state.value.position;
+  const now = model.shownPosition.value;
   const index =
     by < 0
       ? Math.max(
@@ -37,7 +37,7 @@ export function scrubber(scope: Scope, model: Model): HTMLElement {
   scope.effect(() => {
     const frames = model.timeline.value?.frames ?? new Float64Array();
     const position = model.choices.position.value;
-    const shown = position ?? model.state.value.position;
+    const shown = model.shownPosition.value;
     slider.max = String(Math.max(0, frames.length - 1));
     slider.value = String(nearest(frames, shown));
     slider.setAttribute("aria-valuetext", stepLabel(model.segments.value, shown));

@@ -1,29 +1,27 @@
-import { computed } from "@preact/signals-core";
-import type { Look } from "../figures/common";
-import { describePlan, moments, PLAN_HEIGHT, planFigure, planRows } from "../figures/story";
-import { describeMoment, rowTitle, timelineFigure, timelineRows } from "../figures/timeline";
-import { at, stepLabel } from "../format";
-import type { Plan } from "../protocol";
+import { computed, type ReadonlySignal } from "@preact/signals-core";
+import { moments } from "../figures/story";
+import { rowTitle, type TimelineChoices, timelineFigure } from "../figures/timeline";
+import { describeMoment, landmarks, timelineRows } from "../figures/timeline-text";
+import { clamp, stepLabel } from "../format";
 import type { Scope } from "../scope";
-import { type Model, withEntry } from "../state";
-import { button, checkbox, el, onKeys, region } from "./dom";
+import { choosing, type Model, withEntry } from "../state";
+import { steady } from "../steady";
+import { button, checkbox, el, region } from "./dom";
 import type { Exportable } from "./exports";
+import { planPlot } from "./plan";
 import { Plot, type Range } from "./plot";
 import { frameKeys, scrubber } from "./scrubber";
 
 export function timeline(scope: Scope, model: Model) {
   const { choices, segments } = model;
   const data = model.timeline;
-  const listed = computed(() =>
-    JSON.stringify([...new Set(data.value?.lines.map((line) => line.row))]),
-  );
-  const allRows = computed(() => JSON.parse(listed.value) as string[]);
+  const allRows = steady(() => [...new Set(data.value?.lines.map((line) => line.row))]);
   const isShown = (row: string) => choices.rows.value.get(row) ?? !row.startsWith("optimizer/");
-  const markers = computed(() => JSON.stringify(model.state.value.markers));
+  const markers = steady(() => model.state.value.markers);
   const chosen = computed(() => ({
     rows: allRows.value.filter(isShown),
     span: choices.span.value,
-    markers: JSON.parse(markers.value) as [number, string][],
+    markers: markers.value,
     moments: moments(model.findings.value),
     log: choices.logTimeline.value,
     position: choices.position.value,
@@ -36,15 +34,10 @@ export function timeline(scope: Scope, model: Model) {
       : [start, end];
     choices.span.value = to > from && to - from < end - start ? [from, to] : null;
   };
-  const zoomBy = (factor: number) => () => {
-    const [from, to] = choices.span.value ?? [data.value?.start ?? 0, data.value?.end ?? 0];
-    const centre = choices.position.value ?? to;
-    zoomTo([centre - (centre - from + 1) * factor, centre + (to - centre + 1) * factor]);
-  };
 
   const plot = new Plot(scope, model.dark, {
     label:
-      "Learning rate, loss and other series. Arrow keys change the frame; plus and minus zoom.",
+      "Learning rate, loss and other series. Left and right change the frame, up and down read the marks, plus and minus zoom.",
     figure: (look) => {
       if (!data.value?.lines.length)
         return "The learning rate and the loss appear here at the first update.";
@@ -54,19 +47,11 @@ export function timeline(scope: Scope, model: Model) {
     describe: ({ x, pixel }) =>
       data.value && describeMoment(data.value, segments.value, chosen.value, x, 5 * pixel),
     onClick: ({ x }) => model.goTo(x),
-    onSelect: () => {
-      choices.plot.value = "timeline";
-    },
+    ...choosing(choices, "timeline"),
     onZoom: (x) => x && zoomTo(x),
     onReset: () => zoomTo(null),
   });
-  onKeys(plot.element, {
-    ...frameKeys(model),
-    "+": zoomBy(0.5),
-    "=": zoomBy(0.5),
-    "-": zoomBy(2),
-    "0": () => zoomTo(null),
-  });
+  keyboard(model, plot, chosen, zoomTo);
 
   const toggles = el("div", "sv-toggles sv-grow");
   scope.watch(
@@ -76,7 +61,6 @@ export function timeline(scope: Scope, model: Model) {
   const reset = button("Whole run", () => zoomTo(null));
   scope.effect(() => {
     reset.hidden = choices.span.value === null;
-    plot.element.classList.toggle("sv-chosen", choices.plot.value === "timeline");
   });
 
   const exportable = (): Exportable | null => {
@@ -118,42 +102,53 @@ export function timeline(scope: Scope, model: Model) {
   };
 }
 
-/** On an axis of its own: a long plan would squeeze what has been trained into a few pixels. */
-function planPlot(scope: Scope, model: Model) {
-  const { choices, segments } = model;
-  const ahead = computed(() => {
-    const { plan, end = 0 } = model.timeline.value ?? {};
-    return plan && at(plan.positions, plan.positions.length - 1) >= end ? { plan, end } : null;
-  });
-  const figure = (look: Look, { plan, end }: { plan: Plan; end: number }) => {
-    const found = moments(model.findings.value).filter(({ kind }) => kind === "schedule");
-    return planFigure(look, plan, segments.value, end, found, choices.logTimeline.value);
+/** The readout follows the frame, and can also go to any mark or step, which has no frame. */
+function keyboard(
+  model: Model,
+  plot: Plot,
+  chosen: ReadonlySignal<TimelineChoices>,
+  zoomTo: (span: Range | null) => void,
+): void {
+  const { choices, timeline: data } = model;
+  let read: number | null = null;
+  const place = () => read ?? model.shownPosition.value;
+  const whole = (): Range => [data.value?.start ?? 0, data.value?.end ?? 0];
+  const readAt = (position: number | null) => {
+    read = position === null ? null : clamp(position, ...whole());
+    const [from, to] = choices.span.value ?? whole();
+    const half = (to - from) / 2;
+    if (place() < from || place() > to) zoomTo([place() - half, place() + half]);
   };
-  const plot = new Plot(scope, model.dark, {
-    label: "Planned learning rate",
-    figure: (look) => (ahead.value ? figure(look, ahead.value) : ""),
-    describe: ({ x }) => ahead.value && describePlan(ahead.value.plan, segments.value, x),
-    onSelect: () => {
-      choices.plot.value = "plan";
+  const marks = () => (data.value ? landmarks(data.value, model.segments.value, chosen.value) : []);
+  const zoomBy = (factor: number) => () => {
+    const [from, to] = choices.span.value ?? whole();
+    const centre = clamp(place(), from, to);
+    zoomTo([centre - (centre - from + 1) * factor, centre + (to - centre + 1) * factor]);
+  };
+  const frames = Object.entries(frameKeys(model)).map(([key, move]) => [
+    key,
+    () => {
+      move();
+      readAt(null);
     },
+  ]);
+  plot.element.addEventListener("blur", () => {
+    read = null;
   });
-  plot.element.style.minHeight = `${PLAN_HEIGHT}px`;
-  scope.effect(() => {
-    plot.element.hidden = ahead.value === null;
-    if (plot.element.hidden && choices.plot.value === "plan") choices.plot.value = "timeline";
-    plot.element.classList.toggle("sv-chosen", choices.plot.value === "plan");
-  });
-  const exportable = (): Exportable | null => {
-    const found = ahead.value;
-    return (
-      found && {
-        title: "planned learning rate",
-        figure: (look) => figure(look, found),
-        rows: () => planRows(found.plan, segments.value),
-      }
-    );
-  };
-  return { element: plot.element, exportable };
+  plot.onKeys(
+    {
+      ...Object.fromEntries(frames),
+      "Shift+ArrowLeft": () => readAt(place() - 1),
+      "Shift+ArrowRight": () => readAt(place() + 1),
+      ArrowUp: () => readAt(marks().findLast((mark) => mark < place()) ?? place()),
+      ArrowDown: () => readAt(marks().find((mark) => mark > place()) ?? place()),
+      "+": zoomBy(0.5),
+      "=": zoomBy(0.5),
+      "-": zoomBy(2),
+      "0": () => zoomTo(null),
+    },
+    () => [place()],
+  );
 }
 
 function toggle({ choices }: Model, row: string, checked: boolean): HTMLElement {

@@ -1,12 +1,15 @@
 import { locate, number, whole } from "../format";
 import type { Scope } from "../scope";
 import type { Model } from "../state";
+import { steady } from "../steady";
 import { el, setText } from "./dom";
 
 const CONNECTIONS = {
   saved: ["saved copy", "No kernel holds this run now, so this is its last saved state."],
   lost: ["disconnected", "The kernel is out of reach. The plots show the last saved state."],
 } as const;
+const DEAF =
+  "This kernel cannot answer while it trains. Zooming and scrubbing return when training stops.";
 
 export function toolbar(scope: Scope, model: Model, ...actions: HTMLElement[]): HTMLElement {
   const name = el("strong", "sv-name");
@@ -54,21 +57,12 @@ const megabytes = (bytes: number) =>
 
 export function notices(scope: Scope, model: Model): HTMLElement {
   const list = el("ul", "sv-notices");
-  let shown = "";
-  scope.effect(() => {
+  const texts = steady(() => {
     const { client, state } = model;
-    const pushed = client.connection.value === "live" && client.usesCopy.value;
-    const texts = [
-      ...state.value.notices,
-      client.error.value,
-      client.refusal.value,
-      pushed
-        ? "This kernel cannot answer while it trains. Zooming and scrubbing return when training stops."
-        : "",
-    ].filter(Boolean);
-    if (shown === texts.join()) return;
-    shown = texts.join();
-    list.replaceChildren(...texts.map((text) => el("li", "", {}, text)));
+    const isDeaf = client.connection.value === "live" && client.usesCopy.value;
+    const all = [...state.value.notices, client.error.value, client.refusal.value];
+    return [...all, isDeaf ? DEAF : ""].filter(Boolean);
   });
+  scope.effect(() => list.replaceChildren(...texts.value.map((text) => el("li", "", {}, text))));
   return list;
 }

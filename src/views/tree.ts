@@ -2,12 +2,12 @@
 
 import { batch, computed, signal } from "@preact/signals-core";
 import { clamp } from "../format";
-import type { Finding, Values } from "../protocol";
 import type { Scope } from "../scope";
 import { isAmiss, type Model, withEntry } from "../state";
 import { type Row, treeRows } from "../tree-rows";
-import { el, onKeys, setText, sign } from "./dom";
+import { el, onKeys, setText } from "./dom";
 import { severities } from "./findings";
+import { createItem, flag, type Item, updateItem } from "./tree-item";
 
 const ROW_HEIGHT = 22;
 const ROWS_ABOVE = 30;
@@ -164,68 +164,4 @@ export function tree(scope: Scope, model: Model): HTMLElement {
     },
   );
   return el("nav", "sv-layers", {}, el("div", "sv-layers-inner", {}, filter, nothing, list));
-}
-
-interface Item {
-  element: HTMLElement;
-  alert: HTMLElement;
-  badge: HTMLElement;
-  spark: HTMLElement;
-}
-
-function createItem(row: Row): Item {
-  const [alert, badge, spark] = [
-    el("span", "sv-alert"),
-    el("span", "sv-badge"),
-    el("span", "sv-spark"),
-  ];
-  const attributes = {
-    role: "treeitem",
-    "aria-label": row.name,
-    "aria-level": `${row.depth + 1}`,
-    title: row.key,
-    "data-key": row.key,
-  };
-  const element = el(
-    "div",
-    "sv-item",
-    attributes,
-    el("span", "sv-caret"),
-    el("span", "sv-name", {}, row.name),
-    alert,
-    badge,
-    spark,
-  );
-  element.style.paddingLeft = `${Math.min(row.depth, 5) * 10}px`;
-  return { element, alert, badge, spark };
-}
-
-function flag({ element, alert }: Item, finding: Finding | undefined): void {
-  const text = finding ? `${finding.severity}: ${finding.kind}` : "";
-  if (text === (element.getAttribute("aria-description") ?? "")) return;
-  element.setAttribute("aria-description", text);
-  alert.replaceChildren(...(finding ? [sign(finding.severity, text)] : []));
-}
-
-function updateItem(
-  { element, badge, spark }: Item,
-  row: Row,
-  selected: boolean,
-  bars: Values | undefined,
-  bad: boolean,
-) {
-  element.setAttribute("aria-selected", String(selected));
-  if (row.open !== null) element.setAttribute("aria-expanded", String(row.open));
-  const frozen = row.open !== null && row.variables.every((variable) => variable.frozen);
-  const amiss = row.variables.find(isAmiss);
-  const status = row.open ? "" : (amiss ?? row.variables[0])?.status;
-  setText(badge, status || (bad ? "not finite" : frozen ? "frozen" : ""));
-  badge.classList.toggle("sv-bad", status ? Boolean(amiss) : bad);
-  const levels =
-    row.open || badge.textContent ? [] : Array.from(bars && bars.length > 1 ? bars : []);
-  if (spark.dataset.levels === levels.join()) return;
-  spark.dataset.levels = levels.join();
-  spark.replaceChildren(
-    ...levels.map((level) => el("i", "", { style: `height:${level && 1 + (level / 255) * 10}px` })),
-  );
 }

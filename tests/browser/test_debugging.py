@@ -5,6 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from slotviz.state.findings import TRAINING_KINDS
 from tests.browser.lab import wait_until
 from tests.browser.scene import (
     SETUP,
@@ -98,6 +99,8 @@ def test_pausing_by_hand_and_at_a_step_set_in_the_view_until_an_interrupt(open_n
     assert step_of(view) == paused + 1
 
     press(view, "Breakpoints")
+    kinds = view.get_by_role("combobox", name="Break on finding").get_by_role("option")
+    expect(kinds).to_have_text(list(TRAINING_KINDS))
     field = view.get_by_role("spinbutton", name="Break at step")
     field.fill("3")
     field.press("Enter")

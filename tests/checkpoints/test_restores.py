@@ -259,6 +259,19 @@ def test_a_model_of_many_layer_kinds_equals_each_of_its_files(api, tmp_path):
     assert set(slotviz.snapshot(paths[0]).state) <= {"step_counter", "dynamic_scale"}
 
 
+def test_a_gated_attention_layers_slots_find_their_owners(tmp_path):
+    x = np.random.default_rng(0).normal(size=(4, 5, 12))
+    tokens = keras.Input((5, 12))
+    model = keras.Model(
+        tokens, keras.layers.MultiHeadAttention(3, 4, use_gate=True)(tokens, tokens)
+    )
+    model.compile("adam", "mse", run_eagerly=True)
+    model.train_on_batch(x, x)
+    stored = slotviz.slots(saved(model, tmp_path / "m.weights.h5"))
+    momentums = [stored[path]["momentum"] for path in slotviz.slots(model)]
+    np.testing.assert_equal(momentums, [each.numpy() for each in model.optimizer._momentums])
+
+
 OPTIONS = {
     "SGD": {"momentum": 0.9},
     "RMSprop": {"momentum": 0.5, "centered": True},

@@ -14,6 +14,7 @@ import pytest
 import tensorflow as tf
 
 import slotviz
+from slotviz.checkpoints import live
 from slotviz.loops.compiled import traces_of
 from slotviz.notebook.channel import channel_of
 from slotviz.optimizers import private
@@ -332,6 +333,34 @@ def test_a_lent_variable_is_not_read_stale():
     subject.lent_to = 1
     with pytest.raises(slotviz.SlotvizError, match="_jax_state_synced"):
         subject.scalar(optimizer.iterations)
+
+
+def test_a_lent_variable_is_not_read_stale_without_its_state(monkeypatch):
+    model, optimizer = trained(KERAS2)
+    monkeypatch.setitem(vars(model), "_jax_state_synced", False)
+    with pytest.raises(slotviz.SlotvizError, match=r"lacks \w+\._jax_state,"):
+        slotviz.snapshot(model, optimizer)
+
+
+@pytest.mark.parametrize("generation", [*KERAS3, KERAS2], ids=str)
+@pytest.mark.parametrize("kept", ["", _DECAY])
+def test_exclusions_from_decay_are_not_taken_for_absent(generation, kept, monkeypatch):
+    model, optimizer = trained(generation)
+    base = next(k for k in type(optimizer).__mro__[::-1] if _DECAY[1:] in vars(k))
+    monkeypatch.setitem(vars(optimizer), "weight_decay", 0.1)
+    assert slotviz.slots(model, optimizer)
+    code = vars(base)[_DECAY[1:]].__code__
+    names = tuple(n if n == kept else n.replace(_DECAY, "_moved") for n in code.co_names)
+    monkeypatch.setattr(vars(base)[_DECAY[1:]], "__code__", code.replace(co_names=names))
+    with pytest.raises(slotviz.SlotvizError, match=rf"lacks \w+\.{_DECAY}"):
+        slotviz.slots(model, optimizer)
+
+
+def test_a_pending_restore_is_not_taken_for_missing(monkeypatch):
+    monkeypatch.setattr(live, "_DEFERRED", "_moved")
+    live._require_deferrals.cache_clear()
+    with pytest.raises(slotviz.SlotvizError, match=r"TensorFlow .* lacks Checkpoint\._moved"):
+        slotviz.snapshot(*trained(KERAS2))
 
 
 def test_the_users_own_slip_is_not_blamed_on_the_framework():

@@ -139,6 +139,21 @@ def test_siblings_with_one_name_get_a_suffix():
     }
 
 
+def test_an_attention_layers_axes_are_named_live_and_in_a_file(tmp_path):
+    tokens = keras.Input((5, 12))
+    model = keras.Model(tokens, keras.layers.MultiHeadAttention(3, 4, name="look")(tokens, tokens))
+    model.save(tmp_path / "model.keras")
+    expected = {
+        "query/kernel": ("input", "head"),
+        "value/bias": ("head", "dimension"),
+        "attention_output/kernel": ("head", "unit"),
+    }
+    for source in (model, tmp_path / "model.keras"):
+        for path, names in expected.items():
+            layout = slotviz.snapshot(source).figure("heatmap", f"look/{path}").layout
+            assert (layout.yaxis.title.text, layout.xaxis.title.text) == names
+
+
 def test_a_tied_weight_is_listed_once():
     class Tied(keras.layers.Layer):
         def __init__(self, kernel):

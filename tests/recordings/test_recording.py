@@ -13,7 +13,7 @@ import pytest
 
 import slotviz
 from slotviz.history.recording_file import Claim, has_writer
-from slotviz.history.recording_writer import Writer
+from slotviz.history.recording_writer import Points, Writer
 from tests.browser.lab import wait_until
 from tests.keras3.models import BATCHES, decay, decayed, each_batch, fit, mlp, state_of
 from tests.recordings.histories import drawn_values, everything
@@ -213,6 +213,37 @@ def test_an_unwritable_path_is_reported_once_and_training_goes_on(tmp_path, slot
     assert "Cannot record" in repr(run)
     with pytest.raises(slotviz.SlotvizError, match="Cannot write"):
         run.save(path)
+
+
+@pytest.mark.parametrize("lands", [True, False])
+def test_a_commit_that_reports_a_failure_is_made_good_by_the_next(path, tmp_path, lands):
+    model = mlp("adam")
+    run = slotviz.watch(model, every=5)
+    history = run._current()
+    path.parent.mkdir()
+    writer = Writer.create(path, history, "a test")
+    database = writer._database
+
+    def commit():
+        if lands:
+            database.commit()
+        raise sqlite3.OperationalError("disk I/O error")
+
+    class Failing:
+        def __getattr__(self, name):
+            return commit if name == "commit" else getattr(database, name)
+
+    fit(model)
+    points = {key: Points([each.points]) for key, each in history.series.items()}
+    writer._database = Failing()
+    with pytest.raises(sqlite3.OperationalError):
+        writer.write(points, "a test")
+    writer._database = database
+    writer.write(points, "")
+    writer.close()
+    saved = slotviz.load(run.save(tmp_path / "saved.slotviz"))
+    assert len(saved.learning_rate) == BATCHES
+    assert everything(slotviz.load(path)._current()) == everything(saved._current())
 
 
 def test_a_reader_that_holds_the_file_only_delays_the_writer(path):

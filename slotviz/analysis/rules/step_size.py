@@ -74,7 +74,7 @@ class StepSize(Rule):
         is_first_stretch = not self._small.was_broken and self._small.start >= self.resumed_at
         if not self._small.add(reading, largest < _SMALL) and is_first_stretch:
             self.board.withdraw(KIND, "small")  # It was a warm-up in stairs.
-        is_rising = is_known and rate > before  # type: ignore[operator]
+        is_rising = rate is not None and before is not None and rate > before
         is_excused = is_rising or self._small.was_broken or self._may_be_meant(rate)
         return self._small.length >= _READINGS and not is_excused
 

@@ -1,0 +1,22 @@
+import base from "./base.css";
+import comparison from "./comparison.css";
+import findings from "./findings.css";
+import inspector from "./inspector.css";
+import layers from "./layers.css";
+import plots from "./plots.css";
+import timeline from "./timeline.css";
+import toolbar from "./toolbar.css";
+import widths from "./widths.css";
+
+/** In order: a later sheet overrules an earlier one. */
+export const styles = [
+  base,
+  toolbar,
+  findings,
+  layers,
+  plots,
+  inspector,
+  timeline,
+  widths,
+  comparison,
+];
