@@ -1,5 +1,6 @@
 """Findings and breakpoints in the view."""
 
+import math
 import re
 
 import pytest
@@ -58,6 +59,11 @@ def test_a_planted_nan_pauses_training_and_leads_to_its_element(open_notebook, k
     )
     plan = view.get_by_role("figure", name="Planned learning rate")
     assert wait_until(lambda: drawn(plan, "trace.x.at(-1)")) == 800
+    plan.press("End")
+    last = 1e-3 * (1 + math.cos(math.pi * 799 / 800)) / 2
+    expect(plan.get_by_role("status")).to_contain_text("step 799")
+    told = plan.get_by_role("status").inner_text().rpartition(" ")[2]
+    assert float(told) == pytest.approx(last, abs=1e-10)
 
     region(view, "Findings").get_by_role("link", name=re.compile("nonfinite")).click()
     expect(region(view, "Inspector").get_by_role("heading")).to_have_text("wide/kernel")
