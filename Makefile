@@ -3,28 +3,32 @@ BIN := $(CURDIR)/.venv/bin
 PYTEST := -m pytest -q
 VIEW_SOURCES := $(shell find src -type f) slotviz/plots/theme.json scripts/bundle.mjs
 OTHER_ENVS := tf215 tf212 jax torch
+# What `make test` repeats on TensorFlow 2.15, whose Keras is the real Keras 2.
+CORE := loops state taps graph_mode private_names derived rate_story
 export PATH := $(BIN):$(PATH)
 # Without cached bytecode, each kernel that a test starts would compile TensorFlow anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo build test test-quick test-all test-install lint format bench bench-findings animation locks tools browser
+.PHONY: demo build setup test test-quick test-all test-install lint format bench bench-findings animation locks tools browser
 
 demo: build
 	$(BIN)/jupyter lab demo.ipynb --ip=127.0.0.1 $$([ "$$(id -u)" = 0 ] && echo --allow-root) $(LAB_FLAGS)
 
 build: .venv/.installed
 
-test: build browser .envs/ipykernel6/.synced
+setup: build browser .envs/ipykernel6/.synced .envs/tf215/.synced
+
+test: setup
 	npm test
-	$(BIN)/python $(PYTEST) -n 2 --dist loadfile --ignore tests/backends -m "not soak"
+	$(BIN)/python $(PYTEST) -n 2 --dist loadfile --ignore tests/backends -m "not thorough"
 	TF_USE_LEGACY_KERAS=1 $(BIN)/python $(PYTEST) tests/generations/test_graph_mode.py
-	$(MAKE) test-tf215 ONLY='not slow'
+	.envs/tf215/bin/python $(PYTEST) -n 2 -m "not slow" $(CORE:%=tests/generations/test_%.py)
 
 test-all: test test-tf215 test-tf212 test-jax test-torch test-install
-	$(BIN)/python $(PYTEST) -m soak tests/keras3
+	$(BIN)/python $(PYTEST) -m thorough --ignore tests/backends
 
 test-tf215 test-tf212: test-%: .envs/%/.synced
-	.envs/$*/bin/python $(PYTEST) -n 2 -m '$(ONLY)' tests/unit tests/generations
+	.envs/$*/bin/python $(PYTEST) -n 2 tests/unit tests/generations
 
 test-jax test-torch: test-%: .envs/%/.synced
 	KERAS_BACKEND=$* .envs/$*/bin/python $(PYTEST) tests/backends
@@ -65,7 +69,7 @@ locks: | $(UV)
 	$(COMPILE) pyproject.toml --python-version 3.10 --extra all --group dev -o locks/dev.txt
 	echo 'ipykernel<7 nest-asyncio' | tr ' ' '\n' | $(COMPILE) - --no-deps -o locks/ipykernel6.txt
 	$(UV) pip compile --quiet --no-header --no-annotate --python-version 3.10 pyproject.toml \
-		--extra all --resolution lowest-direct -o locks/lowest.txt
+		--extra all --group lowest --resolution lowest-direct -o locks/lowest.txt
 	for name in $(OTHER_ENVS); do \
 		$(UV) pip compile --quiet --no-header --no-annotate --python-version 3.11 pyproject.toml \
 			--group $$name -o locks/$$name.txt || exit; \

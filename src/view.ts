@@ -12,6 +12,7 @@ import { el } from "./views/dom";
 import { type Exportable, exportMenu, type Format } from "./views/exports";
 import { findings } from "./views/findings";
 import { inspector } from "./views/inspector";
+import { followKeyboard } from "./views/keyboard";
 import { overview } from "./views/overview";
 import { timeline } from "./views/timeline";
 import { notices, toolbar } from "./views/toolbar";
@@ -61,7 +62,7 @@ export function mount(
   root.classList.toggle("sv-compares", compares);
   followPage(scope, model, root);
   followAttention(scope, root);
-  keepPlainKeys(scope, root);
+  followKeyboard(scope, root, menu.open);
   host.append(root);
   return {
     update: (newer) => client.update(newer),
@@ -92,18 +93,6 @@ function oneRun(scope: Scope, model: Model): { elements: HTMLElement[]; plots: P
 function severalRuns(scope: Scope, model: Model): ReturnType<typeof oneRun> {
   const { element, exportable } = sideBySide(scope, model);
   return { elements: [element], plots: { heatmap: exportable } };
-}
-
-/** Keeps the notebook's one-letter shortcuts, such as "d d" to delete a cell, out of the view. */
-function keepPlainKeys(scope: Scope, root: HTMLElement): void {
-  scope.listen<KeyboardEvent>(window, "keydown", (event) => {
-    const target = event.target as HTMLElement;
-    if (!(target instanceof Node) || !root.contains(target)) return;
-    const chord = event.ctrlKey || event.metaKey || event.altKey;
-    const runsCell = event.shiftKey && event.key === "Enter";
-    // JupyterLab looks for this on the focused element itself.
-    target.toggleAttribute("data-lm-suppress-shortcuts", !chord && !runsCell);
-  });
 }
 
 /** The page's theme, and whether the view can be seen. */

@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 
@@ -10,6 +11,11 @@ from slotviz.watching import attached_runs
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """TensorFlow is millions of objects, which each full collection would go through again."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

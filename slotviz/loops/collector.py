@@ -281,6 +281,11 @@ class Collector:
             self.history.optimizers = self._inventory.optimizers
         return self._inventory
 
+    def read_hyperparameters(self) -> None:
+        """A callback may change them long before the next frame."""
+        if not self._stale:
+            self.history.optimizers = self.subject.describe(self._inventory.root)
+
     def _run_jobs(self) -> None:
         while self._jobs:
             with self.working():

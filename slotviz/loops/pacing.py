@@ -11,6 +11,9 @@ _FRAME_SHARE, _DRAIN_SHARE, _CHECK_SHARE = 0.45, 0.1, 0.05
 _DRAIN_INTERVAL = 0.2
 # Readings crowd the start of training, which would otherwise be left with no frames.
 _LONGEST_DELAY = 8.0
+# State changes fastest at first, when the budget has paid for nothing yet. So the readings at these
+# calls are frames, once in a run, unless a frame takes more than so many seconds.
+_EARLY_CALLS, _LONGEST_EARLY_FRAME = (8, 64, 512), 0.25
 # A longer wait between two calls is a user thinking, not a data loader.
 _LONGEST_GAP = 1.0
 
@@ -38,6 +41,7 @@ class Pacer:
         self.call_cost: float | None = None  # Of the hooks and graph ops, which no clock sees.
         self._marked: float | None = None
         self._frame_costs: deque[float] = deque(maxlen=3)
+        self._early_calls = set(_EARLY_CALLS)
         self._next_frame = self._next_drain = self._next_check = 0.0
 
     @property
@@ -82,6 +86,12 @@ class Pacer:
         if self.every is not None:
             return step // self.every > last_frame_step // self.every
         return self.trained >= self._next_frame
+
+    def claim_early_frame(self, call: int) -> bool:
+        is_cheap = min(self._frame_costs, default=0) <= _LONGEST_EARLY_FRAME
+        is_due = call in self._early_calls and is_cheap
+        self._early_calls.discard(call)
+        return is_due
 
     def took_reading(self, seconds: float) -> None:
         """Readings between frames are paid for by the frames, which come that much later."""

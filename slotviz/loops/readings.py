@@ -82,6 +82,7 @@ class Readings:
             with collector.working():
                 if collector.rates:
                     collector.rates.check()
+                collector.read_hyperparameters()
                 if self._observer:
                     self._observer.booked()
 
@@ -184,6 +185,8 @@ class Readings:
         if self._pacer.every is not None:
             return due
         if last.catalog.stored != history.catalog.stored:
+            return True
+        if has_update and self._pacer.claim_early_frame(self._calls):
             return True
         self.keeps_next |= due and not has_update  # It waits a step, to show that update.
         return due and has_update

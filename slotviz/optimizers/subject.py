@@ -151,10 +151,14 @@ class Subject:
                 quantity = _quantity(Held(VALUE, piece.variable, piece.meaning), None)
                 listed.append(Variable(join(layer, piece.name), (layer,), piece.name, (quantity,)))
                 variables[listed[-1].path, VALUE] = piece.variable
-        infos = tuple(map(self._describe, root.walk())) if root else ()
+        infos = self.describe(root)
         weights = [variable for (_, name), variable in variables.items() if name == WEIGHT]
         catalog = Catalog(tuple(listed), _title(root), note)
         return Inventory(catalog, variables, infos, _trained(root, weights), root)
+
+    def describe(self, root: Node | None) -> tuple[OptimizerInfo, ...]:
+        """The hyperparameters as they are now. It is far cheaper than an inventory."""
+        return tuple(map(self._describe, root.walk())) if root else ()
 
     def read(self, variables: Sequence[Any]) -> Iterator[Tensor]:
         """Each variable's value in turn. Drop one before training goes on: it may be a view."""
@@ -221,8 +225,7 @@ class Subject:
 
     def _setting_text(self, value: Any) -> str:
         if is_variable(value) and identity(value) in self.readable([value]):
-            value = self.copies([value])[0]
-            value = str(value.shape) if value.ndim else value.item()
+            value = str(shape_of(value)) if shape_of(value) else self.scalar(value)
         if isinstance(value, (bool, int, str)):
             return str(value)
         return f"{value:.6g}" if isinstance(value, (float, np.number)) else type(value).__name__

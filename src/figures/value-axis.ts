@@ -18,9 +18,9 @@ export function valueAxis(
     power *
     ((inDecades ? [1, 2, 3, 4, 5] : [1, 2, 4, 5]).find((factor) => power * factor >= rough) ?? 10);
   const ticks = Array.from({ length: 20 }, (_, index) => (Math.ceil(first / gap) + index) * gap);
-  const tickvals = ticks
-    .filter((tick) => tick <= last)
-    .map((tick) => (inDecades ? 10 ** tick : tick));
+  const round = ticks.filter((tick) => tick <= last).map((tick) => (inDecades ? 10 ** tick : tick));
+  // Round numbers beside a constant would hide its value, and suggest a range.
+  const tickvals = low === high ? [low] : round;
   return {
     type: log ? "log" : "linear",
     range: [start, end],

@@ -139,8 +139,10 @@ function column(
       }
       if (made) made.element.hidden = !source;
       const holder = model.client.usesCopy.value ? "The saved copy" : "This run's frame";
-      const lacking = model.inspection.value && `${holder} has no ${model.ownQuantity.value} here.`;
-      setText(absent, source ? "" : (lacking ?? ""));
+      const all = model.inspection.value;
+      const hasVariable = all?.panels.some((each) => each.source?.run === run);
+      const lacking = hasVariable ? `${model.ownQuantity.value} here` : all?.variable;
+      setText(absent, source || !all ? "" : `${holder} has no ${lacking}.`);
       const wanted = model.choices.position.value;
       const elsewhere = Boolean(source) && wanted !== null && wanted !== source?.step;
       const words = source && [

@@ -76,22 +76,34 @@ export function onKeys(element: HTMLElement, handlers: KeyHandlers): void {
 /** A button with a menu beneath it, which Escape or a click elsewhere closes. */
 export function dropdown(scope: Scope, text: string, ...content: Node[]) {
   const menu = el("div", "sv-menu", { hidden: "" }, ...content);
+  let caller: HTMLElement | null = null;
   const open = (yes: boolean) => {
     menu.hidden = !yes;
     opener.setAttribute("aria-expanded", String(yes));
+    caller = null;
   };
   const close = () => {
+    (caller ?? opener).focus();
     open(false);
-    opener.focus();
+  };
+  /** For a shortcut: the focus goes into the menu, and later back to where it was. */
+  const enter = () => {
+    open(true);
+    caller = document.activeElement as HTMLElement;
+    (menu.querySelector<HTMLElement>("button:enabled") ?? opener).focus();
   };
   const opener = button(text, () => open(Boolean(menu.hidden)), { "aria-expanded": "false" });
   opener.classList.add("sv-dropdown");
   const element = el("div", "sv-menu-holder", {}, opener, menu);
-  onKeys(element, { Escape: close });
+  element.addEventListener("keydown", (event) => {
+    if (event.key !== "Escape" || menu.hidden) return;
+    event.stopPropagation();
+    close();
+  });
   for (const type of ["pointerdown", "focusin"]) {
     scope.listen(window, type, ({ target }) => element.contains(target as Node) || open(false));
   }
-  return { element, opener, close };
+  return { element, opener, enter, close };
 }
 
 const SIGNS = { error: "✕", warning: "!", info: "i" };

@@ -94,12 +94,12 @@ export function exportMenu(scope: Scope, model: Model, selected: () => Exportabl
     }),
   );
   const whole = wholeView(scope, model, () => close());
-  const hint = el("p", "sv-muted", {}, "To choose another plot, click it or press Enter on it.");
+  const hint = el("p", "sv-muted", {}, "To choose another plot, click it, or press E on it.");
   const row = el("div", "sv-row", {}, ...formats);
-  const { element, close } = dropdown(scope, "Export", what, row, hint, whole);
+  const { element, enter, close } = dropdown(scope, "Export", what, row, hint, whole);
   scope.effect(() => {
     setText(what, selected()?.title ?? "There is no plot yet.");
     for (const each of formats) each.disabled = !selected();
   });
-  return { element, save };
+  return { element, save, open: enter };
 }

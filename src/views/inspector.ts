@@ -92,7 +92,9 @@ export function inspector(scope: Scope, model: Model) {
         .filter(Boolean)
         .join(": "),
     );
-    setText(settings, texts.length ? `Hyperparameters of ${texts.join("; ")}` : "");
+    // A frame does not keep those of its own time.
+    const which = choices.position.value === null ? "Hyperparameters" : "Latest hyperparameters";
+    setText(settings, texts.length ? `${which} of ${texts.join("; ")}` : "");
   });
 
   // Cards are reused by place, which spares plotly a fresh plot at every click.

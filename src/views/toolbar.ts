@@ -27,6 +27,7 @@ export function toolbar(scope: Scope, model: Model, ...actions: HTMLElement[]): 
     setText(name, state.name);
     name.title = state.name;
     setText(optimizer, state.title);
+    optimizer.title = state.title;
     const isRun = state.kind === "run";
     const counted = state.hasStep && state.kind !== "diff";
     const batches = state.batches ? ` (${whole(state.batches)} batches)` : "";

@@ -81,6 +81,7 @@ def test_a_planted_nan_pauses_training_and_leads_to_its_element(open_notebook, k
     assert [output.output_type for output in cells[1].outputs] == ["display_data"]
     assert printed(cells[2]) == "39\n"
     expect(view.get_by_role("button", name="Pause")).to_be_disabled()
+    expect(view.locator("header")).to_be_focused()
 
 
 def test_pausing_by_hand_and_at_a_step_set_in_the_view_until_an_interrupt(open_notebook):

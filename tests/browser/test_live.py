@@ -25,10 +25,9 @@ from tests.browser.scene import (
 )
 
 pytestmark = pytest.mark.browser
-KERNELS = ["ipykernel7", "ipykernel6"]
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", ["ipykernel7", "ipykernel6"])
 def test_clicks_zoom_scrubbing_and_export_during_fit(open_notebook, page, kernel):
     notebook = open_notebook(
         [SETUP, TRAIN, "print(ipykernel.__version__)", "print('last')"], kernel
@@ -94,7 +93,9 @@ def test_clicks_zoom_scrubbing_and_export_during_fit(open_notebook, page, kernel
     assert [output.output_type for output in cells[1].outputs] == ["display_data"]
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize(
+    "kernel", ["ipykernel7", pytest.param("ipykernel6", marks=pytest.mark.thorough)]
+)
 def test_a_reload_and_an_interrupt_during_fit(open_notebook, page, kernel):
     notebook = open_notebook([SETUP, TRAIN, "open('queued', 'w').close()"], kernel)
     notebook.run_all()

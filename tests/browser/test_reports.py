@@ -229,4 +229,4 @@ def test_a_comparison_says_which_run_lacks_the_variable(open_report, tmp_path):
         weight = keras.Variable(np.ones((2, 2), "f4"), name=f"only_in_{name}")
         runs.append(slotviz.watch([weight], keras.optimizers.SGD(), name=name))
     _, view = open_report(slotviz.compare(*runs).export(tmp_path / "both.html"))
-    expect(view.get_by_role("group", name="b", exact=True)).to_contain_text("has no weight here")
+    expect(view.get_by_role("group", name="b", exact=True)).to_contain_text("has no only_in_a.")

@@ -213,3 +213,25 @@ def test_the_callback_follows_several_fits_and_survives_an_interrupt():
     np.testing.assert_allclose(callback.run.learning_rate.values, decayed(range(14)), rtol=1e-5)
     assert callback.run.series["loss"].steps.tolist() == list(range(14))
     assert callback.run.frames == [0, 4, 5, 10, 14]
+
+
+def test_hyperparameters_stay_current_between_frames():
+    model, shown = mlp(keras.optimizers.Adam(0.01)), []
+    run = slotviz.watch(model, every=1000)
+
+    def change(batch):
+        if batch == 4:
+            model.optimizer.learning_rate, model.optimizer.beta_1 = 0.002, 0.5
+        settings = dict(run._collector.history.optimizers[0].hyperparameters)
+        shown.append((settings["learning_rate"], settings["beta_1"]))
+
+    fit(model, callbacks=[each_batch(change)])
+    assert shown == [("0.01", "0.9")] * 5 + [("0.002", "0.5")] * 5
+
+
+def test_a_short_run_has_early_frames_however_small_its_budget(monkeypatch):
+    monkeypatch.setattr("slotviz.loops.pacing._LONGEST_EARLY_FRAME", 60)  # On a busy machine too.
+    model = mlp("adam")
+    run = slotviz.watch(model, budget=1e-9)
+    fit(model, epochs=7)
+    assert run.frames == [0, 1, 8, 64, 70]

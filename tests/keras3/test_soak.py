@@ -41,7 +41,7 @@ ROUND = "run = %slotviz model\nmodel.fit(x, y, 2, verbose=0)\nrun.detach()"
 
 
 @pytest.mark.slow
-@pytest.mark.soak
+@pytest.mark.thorough
 def test_two_hundred_rounds_in_a_kernel_leak_nothing():
     manager, client = start_new_kernel()
 

@@ -33,3 +33,11 @@ def test_garbage_collection_is_left_as_it_was_found(switch):
     was_left_on = gc.isenabled()
     gc.enable()
     assert was_left_on == (switch is gc.enable)
+
+
+@pytest.mark.parametrize(("seconds", "calls"), [(0.1, [8, 64, 512]), (1.0, [])])
+def test_cheap_frames_come_early_once_in_a_run(seconds, calls):
+    pacer = Pacer(None, 0.01)
+    pacer.framed(seconds)
+    two_fits = [*range(1, 1000), *range(1, 1000)]
+    assert [call for call in two_fits if pacer.claim_early_frame(call)] == calls

@@ -1,6 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { cellAt, describe as describeCell, fitted, indexAt } from "../../src/cells";
 import { toCsv } from "../../src/csv";
+import { valueAxis } from "../../src/figures/value-axis";
 import { exact, nearest, stepTicks } from "../../src/format";
 import { decode, type Layout, type Output, savedCopy, type Tile } from "../../src/protocol";
 import { palette, scaleOf, traceColours } from "../../src/scales";
@@ -94,4 +95,9 @@ test("the tree folds, and a filter unfolds what matches", () => {
     );
   expect(keys("")).toEqual(["conv/", "head/", "head/kernel"]);
   expect(keys("BIAS")).toEqual(["conv/", "conv/bias"]);
+});
+
+test("a constant's axis names that value and no other", () => {
+  expect(valueAxis([32768, 32768], true, 2).ticktext).toEqual(["32768"]);
+  expect(valueAxis([0, 0], false, 2).ticktext).toEqual(["0"]);
 });
