@@ -91,9 +91,8 @@ class Bundle:
 def _shards(prefix: Path) -> list[Path]:
     matches = (SHARD.fullmatch(path.name) for path in prefix.parent.iterdir())
     counts = [int(match[3]) for match in matches if match and match[1] == prefix.name]
-    for count in sorted(set(counts)) or [
-        1
-    ]:  # An earlier save may have left shards of another count.
+    # An earlier save may have left shards of another count.
+    for count in sorted(set(counts)) or [1]:
         shards = [
             prefix.with_name(f"{prefix.name}.data-{i:05}-of-{count:05}") for i in range(count)
         ]

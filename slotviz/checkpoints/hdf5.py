@@ -54,11 +54,10 @@ def whole_file(path: Path) -> Extent:
 def read_index(extent: Extent) -> Index:
     limits = json.dumps({"depth": files.MAX_DEPTH, "objects": files.MAX_OBJECTS})
     script = Path(__file__).with_name("hdf5_index.py")
-    # Run by its text, since run by its path it could import this folder's modules by mistake.
-    command = [sys.executable, "-c", script.read_text("utf-8")]
+    command = [sys.executable, str(script)]
     arguments = [str(extent.path), str(extent.start), str(extent.size), limits]
     with extent.unchanged.reading():
-        done = subprocess.run([*command, *arguments], capture_output=True, cwd=script.parent)
+        done = subprocess.run([*command, *arguments], capture_output=True)
     if b"ModuleNotFoundError" in done.stderr:
         raise BadFileError("reading HDF5 needs h5py. Install it with: pip install h5py")
     if done.returncode:

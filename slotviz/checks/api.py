@@ -11,7 +11,7 @@ from slotviz.checks import generations as g
 from slotviz.checks.items import Item
 from slotviz.checks.source import Line, Use, methods_of, uses_in
 from slotviz.optimizers.rebased import authored_classes, is_compat_class, keras_of
-from slotviz.optimizers.tensors import is_framework_class
+from slotviz.optimizers.tensors import is_framework_class, lineage
 
 _KIND = "api-mismatch"
 _RATE_WAYS = {
@@ -35,8 +35,8 @@ def check_api(kind: type, runs: bool) -> Item:
     """`runs` says that it took a step. Its stale calls are then on paths not taken so far."""
     code, item = _Code(kind, runs), Item("Written for this Keras")
     grouped: dict[tuple[str, str, bool], list[Line]] = defaultdict(list)
-    for line, problem, replacement, silent in sorted(code.stale()):
-        grouped[problem, replacement, silent].append(line)
+    for stale in sorted(code.stale()):
+        grouped[stale.problem, stale.replacement, stale.is_silent].append(stale.line)
     facts = f"written for {g.TITLES[code.written_for]}; {code.installed()}"
     base_problem = code.base_problem()
     if not grouped and not base_problem:
@@ -71,7 +71,7 @@ class _Code:
         # If the constructor ran, what looks stale in it is a branch for another generation.
         self.suspects = [use for use in self.uses if not (runs and use.method == "__init__")]
         self.keras = keras_of(kind) or tf.keras
-        is_keras3 = not hasattr(self.keras.optimizers.Optimizer, "_build_learning_rate")
+        is_keras3 = "BaseOptimizer" in lineage(self.keras.optimizers.Optimizer)
         self.current = g.K3 if is_keras3 else g.K2
         self.target = self.base if self.base in (g.K3, g.K2, g.V2) else self.current
         self.written_for = self._written_for()

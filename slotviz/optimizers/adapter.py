@@ -34,6 +34,8 @@ class Adapter:
     update_point: ClassVar[str | None] = None
     # The methods in which a subclass would change what the slots hold.
     update_rule: ClassVar[tuple[str, ...]] = ()
+    # Where it may keep its rate: attributes, or keys of `hyper`.
+    rate_attributes: ClassVar[tuple[str, ...]] = (RATE_ATTRIBUTE, "learning_rate")
     # Built-in class name -> slot name -> meaning. The empty name serves every class.
     meanings: ClassVar[Mapping[str, Mapping[str, Meaning]]] = {}
     # Attributes that list variables which are held, and better named, elsewhere.

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from slotviz.optimizers.adapter import RATE_ATTRIBUTE, STRATEGY_ATTRIBUTE
+from slotviz.optimizers.adapter import STRATEGY_ATTRIBUTE
 from slotviz.optimizers.attributes import is_helper
 from slotviz.optimizers.dataflow import Op, flatten_function
 from slotviz.optimizers.tensors import (
@@ -180,7 +180,7 @@ def trace_update(
         twin = stand_in(optimizer)
         for node in tree_of(twin).walk():  # A rate function may keep its state in a global.
             for holder in (node.adapter.state, node.adapter.hyper):
-                for name in (RATE_ATTRIBUTE, "learning_rate", "_lr"):
+                for name in node.adapter.rate_attributes:
                     if isinstance(holder.get(name), (FunctionType, MethodType)):
                         holder[name] = lambda: 0.001
         vars(twin).update(change or {})

@@ -43,6 +43,7 @@ class TrainV1(KeyedAdapter):
         "_apply_sparse",
         "_resource_apply_sparse",
     )
+    rate_attributes = _RATES
     meanings = MEANINGS
     global_state = ("_non_slot_dict",)
     needed_attributes = ("_slots",)

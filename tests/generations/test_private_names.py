@@ -275,6 +275,15 @@ def test_without_a_name_training_goes_on_and_no_number_is_shown(
             read(model, optimizer)
 
 
+@pytest.mark.parametrize("generation", [*KERAS3, KERAS2], ids=str)
+def test_slots_in_a_renamed_list_still_find_their_owners(generation, monkeypatch):
+    model, optimizer, train = loops.tape(generation, generation.adam)
+    train()
+    rename(monkeypatch, optimizer, "_velocities")
+    found = slotviz.slots(model, optimizer)["dense/kernel"][generation.moments[1]]
+    np.testing.assert_allclose(found, numpy_adam(generation.rates(range(len(X))))["v"], rtol=1e-3)
+
+
 def test_a_built_optimizer_is_not_called_unbuilt(monkeypatch):
     model, optimizer = trained(KERAS2)
     monkeypatch.delitem(vars(optimizer), "_index_dict")
