@@ -12,8 +12,8 @@ _DRAIN_INTERVAL = 0.2
 # Readings crowd the start of training, which would otherwise be left with no frames.
 _LONGEST_DELAY = 8.0
 # State changes fastest at first, when the budget has paid for nothing yet. So the readings at these
-# calls are frames, once in a run, unless a frame takes more than so many seconds.
-_EARLY_CALLS, _LONGEST_EARLY_FRAME = (8, 64, 512), 0.25
+# calls are frames, once in a run, if the budget of so many seconds of training would pay for one.
+_EARLY_CALLS, _EARLY_CREDIT = (8, 64, 512), 25.0
 # A longer wait between two calls is a user thinking, not a data loader.
 _LONGEST_GAP = 1.0
 
@@ -88,7 +88,7 @@ class Pacer:
         return self.trained >= self._next_frame
 
     def claim_early_frame(self, call: int) -> bool:
-        is_cheap = min(self._frame_costs, default=0) <= _LONGEST_EARLY_FRAME
+        is_cheap = min(self._frame_costs, default=0) <= self.budget * _EARLY_CREDIT
         is_due = call in self._early_calls and is_cheap
         self._early_calls.discard(call)
         return is_due

@@ -33,15 +33,19 @@ function keepPlainKeys(scope: Scope, root: HTMLElement): void {
 
 /** A control that is disabled or hidden while it has the focus would drop it to the page's top. */
 function keepFocus(scope: Scope, root: HTMLElement): void {
-  const observer = new MutationObserver(() => {
-    const focused = document.activeElement;
+  const rescue = (focused: Element | null) => {
     const gone = root.contains(focused) ? focused?.closest(":disabled, [hidden]") : null;
     const heir = gone?.parentElement?.closest<HTMLElement>("section, header, .slotviz");
     if (!heir) return;
     heir.tabIndex = -1;
     heir.addEventListener("blur", () => heir.removeAttribute("tabindex"), { once: true });
     heir.focus({ preventScroll: true });
-  });
+  };
+  const observer = new MutationObserver(() => rescue(document.activeElement));
   observer.observe(root, { subtree: true, attributeFilter: ["disabled", "hidden"] });
   scope.onDispose(() => observer.disconnect());
+  // The browser may let go of it before the observer is told.
+  root.addEventListener("focusout", ({ target, relatedTarget }) => {
+    if (!relatedTarget) rescue(target as Element);
+  });
 }

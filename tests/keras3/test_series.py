@@ -229,8 +229,8 @@ def test_hyperparameters_stay_current_between_frames():
     assert shown == [("0.01", "0.9")] * 5 + [("0.002", "0.5")] * 5
 
 
-def test_a_short_run_has_early_frames_however_small_its_budget(monkeypatch):
-    monkeypatch.setattr("slotviz.loops.pacing._LONGEST_EARLY_FRAME", 60)  # On a busy machine too.
+def test_a_short_run_has_early_frames_before_its_budget_has_paid_for_any(monkeypatch):
+    monkeypatch.setattr("slotviz.loops.pacing._EARLY_CREDIT", 1e12)  # So that time plays no part.
     model = mlp("adam")
     run = slotviz.watch(model, budget=1e-9)
     fit(model, epochs=7)

@@ -236,7 +236,7 @@ def test_a_frame_copies_no_tensor(dtype):
 
 
 def test_a_sparsely_trained_matrix_is_read_in_slices(monkeypatch):
-    monkeypatch.setattr(tensors, "_TESTED_FROM", 1000)
+    monkeypatch.setattr(tensors, "SLICED_FROM", 1000)
     monkeypatch.setattr(tensors, "_SLICE_ELEMENTS", 700)
     table = tf.Variable(tf.random.stateless_normal((901, 30), (1, 2)), name="table")
     tf.gather(table, [0])  # From here on, TensorFlow copies it at every read.
