@@ -142,9 +142,8 @@ def _split(tensors: Sequence[Stored], sections: Sections) -> list[Group]:
 def _uneven(tensors: Sequence[Stored], name: str, second: str) -> list[Group]:
     """Adafactor and Muon keep different slots for different shapes."""
     groups: list[Group] = []
-    rest = [
-        tensor for tensor in tensors if not tensor.dtype.startswith("int")
-    ]  # Adafactor's fillers.
+    # Integers are Adafactor's fillers.
+    rest = [tensor for tensor in tensors if not tensor.dtype.startswith("int")]
     while rest:
         shapes = [tensor.shape for tensor in rest[:3]]
         full = shapes[-1]

@@ -77,6 +77,7 @@ def run_demo(lab, python, in_notebook_7=False):
             notebook.run_all()
             wait_for_steps(notebook.view)
             open_layer(notebook.view, "dense")
+            assert "cannot answer" not in notebook.view.inner_text()
             assert page.locator(".jp-slotviz-output").count() == 1
             notebook.wait_finished()
             notebook.view.screenshot(path=lab.root / "view.png")
