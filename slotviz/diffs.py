@@ -20,7 +20,7 @@ from slotviz.state.catalog import WEIGHT
 from slotviz.state.contents import Contents
 from slotviz.state.findings import Finding
 from slotviz.state.paths import join
-from slotviz.state.text import table
+from slotviz.state.text import listing, table
 from slotviz.viewable import FORMATS, Viewable
 
 _MOST_LINES = 40
@@ -96,6 +96,10 @@ class Diff(Viewable):
             lines.append(
                 f"Matched: {', '.join(matched[:_MOST_LINES])}{', …' * (len(matched) > _MOST_LINES)}"
             )
+        weights = [row for row in self.rows if row.quantity == WEIGHT]
+        arrived = [row.variable for row in weights if row.status == "same"]
+        if 0 < len(arrived) < len(weights):
+            lines.append(f"Arrived: {listing(arrived, _MOST_LINES)}")
         wrong = [row for row in self.rows if row.status not in FINE]
         gaps = ("" if row.max_abs is None else f"by up to {row.max_abs:.3g}" for row in wrong)
         rows = [

@@ -174,8 +174,8 @@ class Assessment:
         words = {
             "different": "Different",
             "shape": "Of another shape",
-            "missing": "Missing from b",
-            "extra": "Only in b",
+            "missing": f"Missing from {self._b.name}",
+            "extra": f"Only in {self._b.name}",
         }
         wrong = [pair for pairs in found.values() for pair in pairs]
         if wrong:
@@ -189,16 +189,18 @@ class Assessment:
                     f", by up to {max(pair.max_abs or 0 for pair in found['different']):.3g}"
                 )
             renamed = found["missing"] and found["extra"]
-            advice = "If only a part was meant to arrive, name it with layers=."
+            advice = (
+                "If only a part was meant to arrive, as under a new head, name it with layers=."
+            )
             if renamed:
-                advice = (
-                    "A renamed layer is skipped by by_name=True. To compare it anyway, pass "
-                    "mapping=."
+                advice += (
+                    " If a layer was renamed, a load with by_name=True skips it: to compare it "
+                    "anyway, pass mapping=."
                 )
             elif found["different"]:
-                advice = (
-                    "Check that the load matched these, and that no initializer or training ran "
-                    "after it."
+                advice += (
+                    " Else check that the load matched these, and that no initializer or "
+                    "training ran after it."
                 )
             # One model may simply have more layers than the other.
             partial = not (renamed or found["different"] or found["shape"]) and len(wrong) < len(
@@ -231,6 +233,8 @@ class Assessment:
             if self._never_saved:
                 message = f"{a.name} holds no slots, so none were restored."
             advice = self._why_lost(optimizer="the optimizer")
+            if not b.is_file and b.optimizer is None:
+                advice += " If only the weights were wanted, as in transfer learning, this is fine."
             yield self._finding("slots-missing", "warning", self._lost, message, advice)
         if self._misplaced:
             source, target = self._misplaced[0]

@@ -85,7 +85,7 @@ def contents_of(subject: Subject) -> Contents:
         ]
         contents.pending_slots = _source_of(waiting)
     else:
-        _add_optimizer(contents, subject, root, inventory.optimizers[-1].hyperparameters)
+        _add_optimizer(contents, subject, root, subject.describe(root)[-1].hyperparameters)
     return contents
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slotviz.checks import settings
+from slotviz.checks.api import needs_compat_base
 from slotviz.checks.candidate import Candidate
 from slotviz.checks.epsilon import FirstSteps, explain_tiny_gap
 from slotviz.checks.gaps import WEIGHTS, Curves, Gap, first_gap, gaps, percent
@@ -43,9 +44,12 @@ def run_reference(reference: Candidate, name: str) -> Side:
     try:
         return run_side(reference, name)
     except Exception as error:
+        advice = "Look at it alone first, with slotviz.check."
+        if needs_compat_base(reference.kind):
+            advice = "Change its base class to slotviz.compat.OptimizerV2, and try again."
         raise SlotvizError(
             f"against={reference.name} does not run here, so it cannot serve as a reference: "
-            f"{failure(error)} Look at it alone first, with slotviz.check."
+            f"{failure(error)} {advice}"
         ) from error
 
 

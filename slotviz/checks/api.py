@@ -62,6 +62,12 @@ def check_api(kind: type, runs: bool) -> Item:
     return item
 
 
+def needs_compat_base(kind: type) -> bool:
+    code = _Code(kind, runs=False)
+    has_lost_its_base = code.base != g.V2 or g.has_removed_base(kind)
+    return code.written_for == g.V2 and has_lost_its_base and not code.built_in_parent()
+
+
 class _Code:
     def __init__(self, kind: type, runs: bool) -> None:
         self.kind, self.base = kind, g.generation_of(kind) or g.K3
@@ -172,11 +178,11 @@ class _Code:
         """Only for a call that reaches the base itself, rather than a class in between."""
         last = next((m for m in methods_of(self.kind)[::-1] if m.name == "__init__"), None)
         is_direct = last and any(each.line == use.line for each in last.uses())
-        if not is_direct or self._built_in_parent():
+        if not is_direct or self.built_in_parent():
             return None
         return Stale(use.line, problem, g.CONSTRUCT.on(self.target))
 
-    def _built_in_parent(self) -> str | None:
+    def built_in_parent(self) -> str | None:
         parent = next(filter(is_framework_class, self.kind.__mro__)).__name__
         plain = parent in ("Optimizer", "OptimizerV2", "LegacyOptimizerWarning")
         return None if plain else parent
@@ -204,13 +210,17 @@ class _Code:
 
     def ways_out(self) -> str:
         port = f"port it to {g.TITLES[self.current]}, {_PROVE}"
-        parent, old = self._built_in_parent(), "with tf_keras and TF_USE_LEGACY_KERAS=1"
+        parent, old = self.built_in_parent(), "with tf_keras and TF_USE_LEGACY_KERAS=1"
         if self.written_for == g.V2 and parent and not self.is_compat:
             where = f" ({old})" if self.current == g.K3 else ""
             return f"Either use tf.keras.optimizers.legacy.{parent}{where} as its base, or {port}."
         if self.written_for == g.V2 and not self.is_compat:
             flag = "" if self.keras.Model is tf.keras.Model else " (with TF_USE_LEGACY_KERAS=1)"
-            return f"Either change only its base to slotviz.compat.OptimizerV2{flag}, or {port}."
+            return (
+                f"Either change only its base to slotviz.compat.OptimizerV2{flag}, or port it to "
+                f"{g.TITLES[self.current]}. On that base it can also prove the port: "
+                "slotviz.check(Port, against=Original)."
+            )
         if self.written_for == self.base and self.base in (g.K3, g.K2, g.V2):
             return "Change the lines listed."
         if self.written_for in (g.K2, g.V1) and self.current == g.K3:

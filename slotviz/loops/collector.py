@@ -17,6 +17,7 @@ from slotviz.loops import call_site
 from slotviz.loops.eager_feed import EagerFeed
 from slotviz.loops.feed import Feed
 from slotviz.loops.halts import Halts
+from slotviz.loops.hyperparameters import Hyperparameters
 from slotviz.loops.journal import in_function
 from slotviz.loops.ledger import Ledger
 from slotviz.loops.pacing import Pacer
@@ -73,6 +74,7 @@ class Collector:
         self._reported: set[str] = set()
         self._calling_thread: int | None = None
         self.rates: RateWatch | None = None
+        self.hyperparameters = Hyperparameters(subject, history)
         self.readings, self.halts = Readings(self), Halts(self)
 
     @property
@@ -96,6 +98,7 @@ class Collector:
         self.readings.drain()
         self._unhook()
         self._optimizer = self.subject.optimizer
+        self.hyperparameters.forget_trace()
         if root := self.subject.tree():
             subject, reason = self.subject, f"the optimizer became {root.adapter.class_name}"
             if isinstance(subject, SessionSubject):
@@ -148,6 +151,12 @@ class Collector:
 
     def structure_changed(self) -> None:
         self._stale = True
+
+    def rule_ran(self, is_traced: bool) -> None:
+        if is_traced:
+            self.hyperparameters.traced()
+        else:
+            self.hyperparameters.forget_trace()
 
     def enter(self, trains: bool = True) -> None:
         """A call that may update the optimizer begins. Such calls nest."""
@@ -278,13 +287,13 @@ class Collector:
             self._inventory = self.subject.inventory()
             self.history.set_catalog(self.readings.reader.survey(self._inventory))
             self.halts.survey()
-            self.history.optimizers = self._inventory.optimizers
+            self.hyperparameters.read(self._inventory.root)
         return self._inventory
 
     def read_hyperparameters(self) -> None:
         """A callback may change them long before the next frame."""
         if not self._stale:
-            self.history.optimizers = self.subject.describe(self._inventory.root)
+            self.hyperparameters.read(self._inventory.root)
 
     def _run_jobs(self) -> None:
         while self._jobs:

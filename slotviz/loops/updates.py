@@ -20,6 +20,7 @@ class Watcher(Protocol):
     def leave(self) -> None: ...
     def halt_custom_loop(self) -> None: ...
     def structure_changed(self) -> None: ...
+    def rule_ran(self, is_traced: bool) -> None: ...
     def report(self, error: Exception) -> None: ...
 
 
@@ -166,6 +167,8 @@ class UpdateHooks:
         self.site = call_site.here()
         self._sides.learn(self.site)
         try:
+            for watcher in self._watchers:
+                watcher.rule_ran(is_tracing())
             row = {c: value for c, value in self._waiting.items() if _can_reach(value)}
             counter = _graph_counter(root) if is_tracing() else read_counter(root, _number)
             if counter is not None:

@@ -198,6 +198,12 @@ class Adapter:
         momentum = self.state.get("momentum")
         return bool(momentum) if isinstance(momentum, (int, float)) else None
 
+    def is_plain_sgd(self) -> bool:
+        """Whether it is known to make no slots, even before it is built."""
+        is_built_in = self.class_name == "SGD" and is_framework_class(type(self.optimizer))
+        keeps_more = self.state.get("use_ema") or self.batches_per_update > 1
+        return is_built_in and self.has_momentum() is False and not keeps_more
+
     def stateless_note(self) -> str:
         """Why a built optimizer has no slots."""
         if self.has_momentum() is False:

@@ -34,7 +34,6 @@ class Inventory:
 
     catalog: Catalog
     variables: dict[Key, Any]
-    optimizers: tuple[OptimizerInfo, ...] = ()
     trained: tuple[Any, ...] = ()
     root: Node | None = None
 
@@ -151,13 +150,12 @@ class Subject:
                 quantity = _quantity(Held(VALUE, piece.variable, piece.meaning), None)
                 listed.append(Variable(join(layer, piece.name), (layer,), piece.name, (quantity,)))
                 variables[listed[-1].path, VALUE] = piece.variable
-        infos = self.describe(root)
         weights = [variable for (_, name), variable in variables.items() if name == WEIGHT]
         catalog = Catalog(tuple(listed), _title(root), note)
-        return Inventory(catalog, variables, infos, _trained(root, weights), root)
+        return Inventory(catalog, variables, _trained(root, weights), root)
 
     def describe(self, root: Node | None) -> tuple[OptimizerInfo, ...]:
-        """The hyperparameters as they are now. It is far cheaper than an inventory."""
+        """The hyperparameters as they are now."""
         return tuple(map(self._describe, root.walk())) if root else ()
 
     def read(self, variables: Sequence[Any]) -> Iterator[Tensor]:
@@ -261,6 +259,8 @@ def _why_no_slots(root: Node | None, holdings: Holdings, entries: list[ModelVari
         return _FROZEN
     adapter = root.leaves()[0].adapter
     if not any(leaf.adapter.built for leaf in root.leaves()):
+        if not root.children and adapter.is_plain_sgd():
+            return adapter.stateless_note()
         return adapter.unbuilt_note.format(name=adapter.class_name)
     if holdings.slots:
         return f"{adapter.class_name} was built for other variables. Pass the right optimizer."

@@ -65,6 +65,9 @@ class Slots(Named[Arrays]):
         }
         super().__init__("variable", items, path_of=path_of)
         self.state = Arrays("optimizer state", contents.state | contents.unowned)
+        names = dict.fromkeys(name for entry in contents.entries for name in entry.slots)
+        known = ((name, contents.meanings.get(name)) for name in names)
+        self._legend = [f"{n}: {each.text} {each.formula}".strip() for n, each in known if each]
 
     def _rows(self) -> list[tuple[str, str, str]]:
         rows = []
@@ -75,13 +78,14 @@ class Slots(Named[Arrays]):
         return rows + [("(no variable)", name, _describe(a)) for name, a in self.state.items()]
 
     def __repr__(self) -> str:
-        return table(self._rows()) or "No variables."
+        return "\n".join([table(self._rows()) or "No variables.", *self._legend])
 
     def _repr_html_(self) -> str:
         cell = '<td style="text-align:left">{}</td>'.format
         rows = ("".join(cell(html.escape(text)) for text in row) for row in self._rows())
         body = "".join(f"<tr>{row}</tr>" for row in rows)
-        return f"<table><tr><th>variable<th>slot<th>values</tr>{body}</table>"
+        legend = "".join(f"<p>{html.escape(line)}</p>" for line in self._legend)
+        return f"<table><tr><th>variable<th>slot<th>values</tr>{body}</table>{legend}"
 
 
 def _describe(array: Array) -> str:

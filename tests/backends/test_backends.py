@@ -56,6 +56,17 @@ def test_a_rate_changed_by_a_callback():
     assert run.learning_rate.values.tolist() == [0.25] * 10 + [0.125] * 11
 
 
+@pytest.mark.skipif(JAX, reason="JAX compiles the step")
+def test_a_changed_hyperparameter_is_not_called_missed_in_an_eager_step():
+    model = mlp(keras.optimizers.Adam())
+    run = slotviz.watch(model)
+    fit(model)
+    model.optimizer.beta_1 = 0.5
+    fit(model)
+    assert "traced" not in repr(run)
+    assert dict(run._collector.history.optimizers[0].hyperparameters)["beta_1"] == "0.5"
+
+
 def test_a_custom_optimizers_slots_and_taps():
     class Backwards(keras.optimizers.Optimizer):
         def build(self, variables):

@@ -50,7 +50,9 @@ def test_loading_before_the_optimizer_is_built(tmp_path):
     assert result.findings[0].advice == "Build the optimizer before loading."
     uncompiled = net(None)
     uncompiled.load_weights(path)
-    assert "Compile the model" in slotviz.diff(path, uncompiled).verdict
+    result = slotviz.diff(path, uncompiled)
+    assert "Compile the model" in result.verdict
+    assert "as in transfer learning, this is fine" in result.findings[0].advice
 
 
 def test_legacy_h5_on_keras_3(tmp_path):
@@ -71,6 +73,9 @@ def test_by_name_with_a_renamed_layer(tmp_path):
     path, target = saved(net(None, ("base", "old")), tmp_path / "m.h5"), net(None, ("base", "new"))
     target.load_weights(path, by_name=True)
     result = slotviz.diff(path, target)
+    assert "Arrived: 'base/kernel', 'base/bias'\n" in repr(result)
+    assert f"Missing from {target.name}: 'old/kernel'" in result.findings[0].message
+    assert "layers=" in result.findings[0].advice
     assert {(row.variable, row.status) for row in result.rows if "kernel" in row.variable} == {
         ("base/kernel", "same"),
         ("old/kernel", "missing"),

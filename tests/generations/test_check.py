@@ -57,6 +57,12 @@ def test_an_old_class_on_todays_base_gets_each_line_and_both_ways_out(host, fact
     assert "Its constructor fails" in report.findings[-1].message
 
 
+@pytest.mark.parametrize("host", HOSTS, ids=str)
+def test_an_old_class_as_the_reference_is_told_which_base_it_needs(host):
+    with pytest.raises(slotviz.SlotvizError, match=r"base class to slotviz\.compat\.OptimizerV2"):
+        slotviz.check(host.optimizers.Adam, against=textbook_adam(host.base))
+
+
 def test_a_private_base():
     report = slotviz.check(textbook_adam(PRIVATE.base))
     assert faults(report) == {("api-mismatch", "error")}

@@ -215,20 +215,6 @@ def test_the_callback_follows_several_fits_and_survives_an_interrupt():
     assert callback.run.frames == [0, 4, 5, 10, 14]
 
 
-def test_hyperparameters_stay_current_between_frames():
-    model, shown = mlp(keras.optimizers.Adam(0.01)), []
-    run = slotviz.watch(model, every=1000)
-
-    def change(batch):
-        if batch == 4:
-            model.optimizer.learning_rate, model.optimizer.beta_1 = 0.002, 0.5
-        settings = dict(run._collector.history.optimizers[0].hyperparameters)
-        shown.append((settings["learning_rate"], settings["beta_1"]))
-
-    fit(model, callbacks=[each_batch(change)])
-    assert shown == [("0.01", "0.9")] * 5 + [("0.002", "0.5")] * 5
-
-
 def test_a_short_run_has_early_frames_before_its_budget_has_paid_for_any(monkeypatch):
     monkeypatch.setattr("slotviz.loops.pacing._EARLY_CREDIT", 1e12)  # So that time plays no part.
     model = mlp("adam")

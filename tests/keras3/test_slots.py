@@ -154,6 +154,27 @@ def test_an_attention_layers_axes_are_named_live_and_in_a_file(tmp_path):
             assert (layout.yaxis.title.text, layout.xaxis.title.text) == names
 
 
+@pytest.mark.parametrize(
+    ("options", "gets_slots"),
+    [
+        ({}, False),
+        ({"momentum": 0.9}, True),
+        ({"use_ema": True}, True),
+        ({"gradient_accumulation_steps": 2}, True),
+    ],
+)
+def test_sgd_promises_slots_only_if_they_will_come(options, gets_slots):
+    model = mlp(keras.optimizers.SGD(**options))
+    assert ("They appear at the first" in repr(slotviz.slots(model))) == gets_slots
+    model.optimizer.build(model.trainable_variables)
+    slots = slotviz.slots(model)
+    assert bool(slots["a/kernel"]) == gets_slots
+    if "momentum" in options:
+        said = "momentum: Accumulated step, learning rate included. Not the hyperparameter."
+        assert said in repr(slots)
+        assert said in slots._repr_html_()
+
+
 def test_a_tied_weight_is_listed_once():
     class Tied(keras.layers.Layer):
         def __init__(self, kernel):

@@ -1,0 +1,61 @@
+"""The hyperparameters on show are the current ones, and say when training does not use them."""
+
+import numpy as np
+import pytest
+
+import slotviz
+from tests.generations import loops
+from tests.generations.generations import KERAS2, KERAS3, WITH_FIT, X, Y
+
+
+def shown(run):
+    return dict(run._collector.history.optimizers[0].hyperparameters)
+
+
+@pytest.mark.parametrize("generation", WITH_FIT, ids=str)
+def test_a_new_rate_shows_before_the_next_frame(generation):
+    model, optimizer, _ = loops.fit(generation, lambda: generation.optimizers.Adam(0.01))
+    run, rates = slotviz.watch(model, every=1000), []
+
+    def change(batch, logs):
+        if batch == 2:
+            optimizer.learning_rate = 0.002
+        rates.append(shown(run)["learning_rate"])
+
+    callback = generation.keras.callbacks.LambdaCallback(on_batch_end=change)
+    model.fit(X.reshape(-1, 3), Y.reshape(-1, 2), 4, verbose=0, callbacks=[callback])
+    assert rates == ["0.01"] * 3 + ["0.002"] * 3
+
+
+@pytest.mark.parametrize(
+    "loop", [loops.fit, loops.fit_eager, loops.function, loops.tape], ids=lambda f: f.__name__
+)
+@pytest.mark.parametrize("generation", [*KERAS3, KERAS2], ids=str)
+def test_a_plain_number_is_marked_exactly_when_its_change_has_no_effect(generation, loop):
+    twin, _, train_twin = loop(generation, generation.adam)
+    model, optimizer, train = loop(generation, generation.adam)
+    run = slotviz.watch(model, optimizer)
+    train()
+    optimizer.beta_1 = 0.5
+    train()
+    train_twin()
+    train_twin()
+    is_ignored = np.array_equal(model.get_weights()[0], twin.get_weights()[0])
+    assert is_ignored == (loop in (loops.fit, loops.function))
+    assert ("beta_1 from 0.9 to 0.5" in repr(run)) == is_ignored
+    assert shown(run)["beta_1"] == ("0.5 (traced as 0.9)" if is_ignored else "0.5")
+    if loop is loops.fit:
+        model.compile(optimizer, "mse")
+        train()
+        assert "traced" not in repr(run)
+        assert shown(run)["beta_1"] == "0.5"
+
+
+@pytest.mark.parametrize("generation", [*KERAS3, KERAS2], ids=str)
+def test_no_trace_is_assumed_of_steps_taken_before_watching(generation):
+    model, optimizer, train = loops.tape(generation, generation.adam)
+    train()
+    run = slotviz.watch(model, optimizer)
+    optimizer.beta_1 = 0.5
+    assert "traced" not in repr(run)
+    assert shown(run)["beta_1"] == "0.5"
