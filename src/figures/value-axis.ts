@@ -26,6 +26,11 @@ export function valueAxis(
     range: [start, end],
     fixedrange: true,
     tickvals,
-    ticktext: tickvals.map((tick) => number(tick, 6)),
+    ticktext: tickvals.map(low === high ? brief : (tick) => number(tick, 6)),
   };
 }
+
+/** As many digits as the margin has room for. A label that is cut off would be another number. */
+const brief = (value: number) =>
+  [6, 5, 4, 3].map((digits) => number(value, digits)).find((text) => text.length <= 7) ??
+  number(value, 2);

@@ -9,7 +9,7 @@ export function followKeyboard(scope: Scope, root: HTMLElement, openExport: () =
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     const target = event.target as HTMLElement;
     const clearsText = target.matches("[type=search]:not(:placeholder-shown)");
-    if (event.key === "e" && target.matches(".sv-plot")) {
+    if (event.key.toLowerCase() === "e" && target.matches(".sv-plot")) {
       event.preventDefault();
       openExport();
     } else if (event.key === "Escape" && !clearsText) {

@@ -12,6 +12,9 @@ import { planPlot } from "./plan";
 import { Plot, type Range } from "./plot";
 import { frameKeys, scrubber } from "./scrubber";
 
+// A zoom of so many steps draws every one of them.
+const UNPOOLED = 1000;
+
 export function timeline(scope: Scope, model: Model) {
   const { choices, segments } = model;
   const data = model.timeline;
@@ -119,7 +122,20 @@ function keyboard(
     const half = (to - from) / 2;
     if (place() < from || place() > to) zoomTo([place() - half, place() + half]);
   };
-  const marks = () => (data.value ? landmarks(data.value, model.segments.value, chosen.value) : []);
+  const toMark = (pick: (marks: number[]) => number | undefined) => async () => {
+    // What is fetched for a zoom lacks the changes outside it.
+    const everything = { span: null, variable: null };
+    const asked = choices.span.value && (await model.client.request("timeline", everything));
+    const found = asked?.result ?? data.value;
+    if (!found) return;
+    readAt(pick(landmarks(found, model.segments.value, chosen.value)) ?? place());
+    plot.pointAt(place());
+  };
+  const stepBy = (steps: number) => () => {
+    readAt(place() + steps);
+    const [from, to] = choices.span.value ?? whole();
+    if (to - from > UNPOOLED) zoomTo([place() - UNPOOLED / 2, place() + UNPOOLED / 2]);
+  };
   const zoomBy = (factor: number) => () => {
     const [from, to] = choices.span.value ?? whole();
     const centre = clamp(place(), from, to);
@@ -132,16 +148,17 @@ function keyboard(
       readAt(null);
     },
   ]);
-  plot.element.addEventListener("blur", () => {
+  const forget = () => {
     read = null;
-  });
+  };
+  for (const type of ["blur", "pointerdown"]) plot.element.addEventListener(type, forget, true);
   plot.onKeys(
     {
       ...Object.fromEntries(frames),
-      "Shift+ArrowLeft": () => readAt(place() - 1),
-      "Shift+ArrowRight": () => readAt(place() + 1),
-      ArrowUp: () => readAt(marks().findLast((mark) => mark < place()) ?? place()),
-      ArrowDown: () => readAt(marks().find((mark) => mark > place()) ?? place()),
+      "Shift+ArrowLeft": stepBy(-1),
+      "Shift+ArrowRight": stepBy(1),
+      ArrowUp: toMark((marks) => marks.findLast((mark) => mark < place())),
+      ArrowDown: toMark((marks) => marks.find((mark) => mark > place())),
       "+": zoomBy(0.5),
       "=": zoomBy(0.5),
       "-": zoomBy(2),

@@ -129,6 +129,10 @@ def test_a_large_run_is_thinned_to_fit_and_keeps_its_spike(open_report, tmp_path
     steps, losses = np.array(wait_until(lambda: drawn(timeline, "[[...trace.x], [...trace.y]]")))
     assert len(steps) <= 1500
     assert (steps[losses < 0].tolist(), steps[np.isnan(losses)].tolist()) == ([777], [999])
+    timeline.press("Home")
+    for step in (1, 2):
+        timeline.press("Shift+ArrowRight")
+        expect(timeline.get_by_role("status")).to_contain_text(f"step {step}\n")
     overview = region(view, "Overview").locator(".sv-plot")
     for text in ("", "L6"):
         view.get_by_label("Filter layers").fill(text)

@@ -80,6 +80,9 @@ print(model.get_weights()[2][1, 2])
 
     timeline = region(view, "Timeline").get_by_role("figure").first
     readout = timeline.get_by_role("status")
+    timeline.press("+")
+    timeline.press("+")
+    wait_until(lambda: drawn(timeline, "trace.x.at(-1) < 19"))  # The change is out of view.
     timeline.press("ArrowDown")
     expect(readout).to_contain_text("step 20, epoch 3\nlearning rate: 0.001 → 1e-4, by schedule")
     page.keyboard.press("Shift+ArrowLeft")

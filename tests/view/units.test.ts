@@ -100,4 +100,6 @@ test("the tree folds, and a filter unfolds what matches", () => {
 test("a constant's axis names that value and no other", () => {
   expect(valueAxis([32768, 32768], true, 2).ticktext).toEqual(["32768"]);
   expect(valueAxis([0, 0], false, 2).ticktext).toEqual(["0"]);
+  expect(valueAxis([1 / 300, 1 / 300], false, 2).ticktext).toEqual(["0.00333"]);
+  expect(valueAxis([-1.2345e-10, -1.2345e-10], false, 2).ticktext).toEqual(["-1.2e-10"]);
 });
