@@ -105,6 +105,17 @@ def test_clicking_through_the_report_of_a_run(open_report, tmp_path):
     assert step_of(view) > 20
 
 
+def test_the_keyboard_reads_each_step_of_a_line_that_is_drawn_pooled(open_report, tmp_path):
+    run = slotviz.load(many_variables(tmp_path / "long.slotviz", 8, 3, (3, 3), 3000))
+    _, view = open_report(run.export(tmp_path / "long.html"))
+    timeline = region(view, "Timeline").locator(".sv-plot").first
+    assert 1 not in wait_until(lambda: drawn(timeline, "[...trace.x]"))
+    timeline.press("Home")
+    for step in (1, 2):
+        timeline.press("Shift+ArrowRight")
+        expect(timeline.get_by_role("status")).to_contain_text(f"step {step}\nloss: {step}")
+
+
 def test_a_large_run_is_thinned_to_fit_and_keeps_its_spike(open_report, tmp_path):
     run = slotviz.load(many_variables(tmp_path / "many.slotviz", 70, 40, (64, 64), 3000))
     assert (tmp_path / "many.slotviz").stat().st_size > 45e6
@@ -129,10 +140,6 @@ def test_a_large_run_is_thinned_to_fit_and_keeps_its_spike(open_report, tmp_path
     steps, losses = np.array(wait_until(lambda: drawn(timeline, "[[...trace.x], [...trace.y]]")))
     assert len(steps) <= 1500
     assert (steps[losses < 0].tolist(), steps[np.isnan(losses)].tolist()) == ([777], [999])
-    timeline.press("Home")
-    for step in (1, 2):
-        timeline.press("Shift+ArrowRight")
-        expect(timeline.get_by_role("status")).to_contain_text(f"step {step}\n")
     overview = region(view, "Overview").locator(".sv-plot")
     for text in ("", "L6"):
         view.get_by_label("Filter layers").fill(text)
