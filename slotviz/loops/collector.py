@@ -98,7 +98,7 @@ class Collector:
         self.readings.drain()
         self._unhook()
         self._optimizer = self.subject.optimizer
-        self.hyperparameters.forget_trace()
+        self.hyperparameters.forget()
         if root := self.subject.tree():
             subject, reason = self.subject, f"the optimizer became {root.adapter.class_name}"
             if isinstance(subject, SessionSubject):
@@ -153,10 +153,7 @@ class Collector:
         self._stale = True
 
     def rule_ran(self, is_traced: bool) -> None:
-        if is_traced:
-            self.hyperparameters.traced()
-        else:
-            self.hyperparameters.forget_trace()
+        self.hyperparameters.rule_ran(is_traced)
 
     def enter(self, trains: bool = True) -> None:
         """A call that may update the optimizer begins. Such calls nest."""

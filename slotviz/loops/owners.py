@@ -1,6 +1,6 @@
 """Which optimizer updates each variable, by which formula and at which rate."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,11 +22,14 @@ class Owner:
 
 
 def owners_of(
-    variables: Iterable[Variable], inventory: Inventory, history: History, number: formulas.Number
+    variables: Iterable[Variable],
+    inventory: Inventory,
+    history: History,
+    rule_of: Callable[[Node], Formula | None],
 ) -> dict[str, Owner]:
     """By path, for those that hold floats."""
     leaves = inventory.root.leaves() if inventory.root else []
-    rules = {leaf: formulas.live_formula(leaf, number) for leaf in leaves}
+    rules = {leaf: rule_of(leaf) for leaf in leaves}
     rates = {leaf: _latest_rate(leaf, history) for leaf in leaves}
     listing = any(leaf.adapter.trained_count() for leaf in leaves)
     owners = {}

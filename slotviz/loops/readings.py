@@ -34,7 +34,7 @@ class Readings:
 
     def __init__(self, collector: "Collector") -> None:
         self._collector, self._history, self._pacer = collector, collector.history, collector.pacer
-        self.reader = StateReader(collector.subject, collector.history)
+        self.reader = StateReader(collector.subject, collector.history, collector.hyperparameters)
         self.updates_per_call = 1  # As last seen.
         self.keeps_next = False  # Whether to sample the state before the next call.
         self.is_hurried = False  # Whether to drain as soon as this call has ended.

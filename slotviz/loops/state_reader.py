@@ -11,6 +11,7 @@ import numpy as np
 from slotviz.history.frames import Frame, tile_cells
 from slotviz.history.history import History
 from slotviz.history.series import STEP_SIZE, SeriesKey
+from slotviz.loops.hyperparameters import Hyperparameters
 from slotviz.loops.owners import Owner, owners_of
 from slotviz.optimizers import formulas
 from slotviz.optimizers.subject import Inventory, Subject
@@ -18,6 +19,7 @@ from slotviz.optimizers.tensors import identity
 from slotviz.optimizers.tree import Node
 from slotviz.state import derived
 from slotviz.state.catalog import WEIGHT, Catalog, Key, Quantity, Variable
+from slotviz.state.formula import Formula
 from slotviz.state.layout import Array, Reducing, Tensor
 from slotviz.state.reading import Reading, Vitals
 from slotviz.state.sampling import is_sampled, rms, sample
@@ -37,8 +39,8 @@ _MANY_AT_ONCE = (
 class StateReader:
     """Two states of a large tensor would double its memory, so only a sample of each is kept."""
 
-    def __init__(self, subject: Subject, history: History) -> None:
-        self._subject, self._history = subject, history
+    def __init__(self, subject: Subject, history: History, settings: Hyperparameters) -> None:
+        self._subject, self._history, self._settings = subject, history, settings
         self.began_at: int | None = None  # The position at which the earlier state was sampled.
         self.finite_at: int | None = None
         self.meant_trainable: dict[str, bool] = {}  # Where the flags now say otherwise.
@@ -183,7 +185,10 @@ class StateReader:
         catalog = self._inventory.catalog
         variables = [catalog.by_path[only]] if only else catalog.variables
         self._owners = self._owners if only else {}
-        self._owners |= owners_of(variables, self._inventory, self._history, self._subject.number)
+        self._owners |= owners_of(variables, self._inventory, self._history, self._rule_of)
+
+    def _rule_of(self, leaf: Node) -> Formula | None:
+        return formulas.live_formula(leaf, self._subject.number, self._settings.in_use(leaf))
 
     def _with_derived(self, variable: Variable) -> Variable:
         layout = variable.quantities[0].layout

@@ -38,6 +38,7 @@ _FAMILIES: dict[str, Family] = {
 _SQUARES = (m.SQUARE, m.RHO_SQUARE, m.RHO_SQUARE_FROM_ONE, m.SQUARE_SUM, m.INFINITY_NORM)
 # Where a subclass can change the step, beside the adapter's update rule.
 _AROUND_THE_RULE = ("_apply_weight_decay", "_backend_apply_gradients", "_distributed_apply")
+UNKNOWN = "?"  # In place of a setting. A rule that needs it has no formula.
 Number = Callable[[Any], float | None]
 
 
@@ -96,19 +97,22 @@ def formula_of(
         return None
 
 
-def live_formula(leaf: Node, number: Number) -> Formula | None:
-    """`number` reads a variable, and gives None for one that has no value yet."""
+def live_formula(
+    leaf: Node, number: Number, in_use: Mapping[str, Any] | None = None
+) -> Formula | None:
+    """`number` reads a variable, and gives None for one that has no value yet. `in_use` has the
+    settings that a compiled step holds in place of the optimizer's."""
     adapter = leaf.adapter
     generation = next((g for g, table in MEANINGS.items() if table is adapter.meanings), None)
     if generation is None or adapter.overrides((*adapter.update_rule, *_AROUND_THE_RULE)):
         return None
     settings = {
         name: number(value) if is_variable(value) else value
-        for name, value in adapter.hyperparameters().items()
-        if name != "learning_rate"
+        for name, value in {**adapter.hyperparameters(), **(in_use or {})}.items()
+        if name != "learning_rate" and value is not None
     }
     settings = {
-        n: v if isinstance(v, (int, float, np.number)) else "?" for n, v in settings.items()
+        n: v if isinstance(v, (int, float, np.number)) else UNKNOWN for n, v in settings.items()
     }
     batches = None if adapter.counter is None else number(adapter.counter)
     count = None if batches is None else int(batches) // adapter.batches_per_update

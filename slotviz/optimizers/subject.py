@@ -217,14 +217,14 @@ class Subject:
             values.pop("learning_rate", None)
         if excluded := formulas.decay_exclusions(node.adapter):
             values["exclude_from_weight_decay"] = " ".join(excluded)
-        texts = tuple((name, self._setting_text(value)) for name, value in values.items())
+        texts = tuple((name, self.setting_text(value)) for name, value in values.items())
         name = node.adapter.class_name
         return OptimizerInfo(f"{name} ({node.line})" if node.line else name, texts)
 
-    def _setting_text(self, value: Any) -> str:
+    def setting_text(self, value: Any) -> str:
         if is_variable(value) and identity(value) in self.readable([value]):
             value = str(shape_of(value)) if shape_of(value) else self.scalar(value)
-        if isinstance(value, (bool, int, str)):
+        if value is None or isinstance(value, (bool, int, str)):
             return str(value)
         return f"{value:.6g}" if isinstance(value, (float, np.number)) else type(value).__name__
 

@@ -142,7 +142,7 @@ def of_diff(
                 layers,
                 pair.quantity,
                 quantities,
-                note=_NOTES.get(pair.status, ""),
+                note=_NOTES.get(pair.status, "").format(b.name),
                 status=pair.status,
             )
         )
@@ -153,8 +153,8 @@ def of_diff(
 
 
 _NOTES = {
-    "missing": "This is missing from b.",
-    "extra": "This is only in b.",
+    "missing": "This is missing from {}.",
+    "extra": "This is only in {}.",
     "shape": "The shapes differ.",
     "pending": "This will be restored when it is built.",
     "not-stored": "The other side does not store this.",

@@ -84,8 +84,11 @@ class Slots(Named[Arrays]):
         cell = '<td style="text-align:left">{}</td>'.format
         rows = ("".join(cell(html.escape(text)) for text in row) for row in self._rows())
         body = "".join(f"<tr>{row}</tr>" for row in rows)
+        head = "".join(
+            f'<th style="text-align:left">{n}</th>' for n in ("variable", "slot", "values")
+        )
         legend = "".join(f"<p>{html.escape(line)}</p>" for line in self._legend)
-        return f"<table><tr><th>variable<th>slot<th>values</tr>{body}</table>{legend}"
+        return f"<table><tr>{head}</tr>{body}</table>{legend}"
 
 
 def _describe(array: Array) -> str:

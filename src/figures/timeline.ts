@@ -82,7 +82,7 @@ export function timelineFigure(
     Object.assign(figure.layout, {
       [`yaxis${id}`]: axis(look, title, {
         domain,
-        ...valueAxis(extent, positive !== null, height / 30),
+        ...valueAxis(extent, positive !== null, height / 30, row === "skipped"),
       }),
     });
     lines.forEach((line, turn) => {

@@ -6,13 +6,14 @@ export function valueAxis(
   [low, high]: [number, number],
   log: boolean,
   most: number,
+  counts = false,
 ): Partial<LayoutAxis> {
   const [from, to] = log ? [Math.log10(low), Math.log10(high)] : [low, high];
   const pad = (to - from) * 0.08 || Math.abs(to) * 0.1 || 1;
   const [start, end] = [from - pad, to + pad];
   const inDecades = log && end - start >= 2;
   const [first, last] = log && !inDecades ? [10 ** start, 10 ** end] : [start, end];
-  const rough = Math.max((last - first) / Math.max(3, most), inDecades ? 1 : 0);
+  const rough = Math.max((last - first) / Math.max(3, most), inDecades || counts ? 1 : 0);
   const power = 10 ** Math.floor(Math.log10(rough));
   const gap =
     power *

@@ -149,15 +149,41 @@ def test_a_rule_that_the_update_does_not_follow_gives_nothing():
 
 
 @pytest.mark.parametrize("generation", [*KERAS3, KERAS2], ids=str)
-def test_a_beta_that_the_compiled_step_never_saw_gives_no_gradient(generation):
-    weight, optimizer = variable(generation), generation.optimizers.Adam(0.1)
+@pytest.mark.parametrize("sees_trace", [True, False])
+@pytest.mark.parametrize(
+    ("name", "settings", "change"),
+    [
+        ("Adam", E, ("beta_1", 0.5)),
+        ("Adam", E, ("epsilon", 0.0501)),
+        ("SGD", {"momentum": 0.9}, ("momentum", np.float32(0.5))),
+        ("SGD", {}, ("weight_decay", 0.3)),
+        ("Lion", {}, ("beta_2", 0.5)),
+    ],
+)
+def test_a_setting_that_the_compiled_step_never_saw_is_not_used(
+    generation, sees_trace, name, settings, change
+):
+    if not hasattr(generation.optimizers, name):
+        pytest.skip(f"This Keras has no {name}.")
+    weight, optimizer = variable(generation), getattr(generation.optimizers, name)(0.1, **settings)
     step = tf.function(lambda gradient: optimizer.apply_gradients([(gradient, weight)]))
+    if not sees_trace:
+        step(GRADIENTS[0])
     with slotviz.watch([weight], optimizer, every=1) as run:
         for gradient in GRADIENTS:
             step(gradient)
-        optimizer.beta_1 = 0.5
+            run.log(loss=0)
+        assert "gradient" in offered(run)
+        setattr(optimizer, *change)
         step(GRADIENTS[0])
-    assert run.stats("w", "derived/gradient")["step"].tolist() == [1, 2, 3, 4]
+        run.log(loss=0)
+    if not sees_trace:
+        assert offered(run) == set()
+        return
+    np.testing.assert_allclose(values(run, "gradient"), GRADIENTS[0], atol=2e-4)
+    if name == "Adam":
+        root = np.sqrt(optimizer._velocities[0].numpy())
+        np.testing.assert_allclose(values(run, "epsilon"), 0.05 / (root + 0.05), rtol=1e-5)
 
 
 def test_a_step_lost_to_rounding_gives_no_gradient():

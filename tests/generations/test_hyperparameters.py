@@ -59,3 +59,49 @@ def test_no_trace_is_assumed_of_steps_taken_before_watching(generation):
     optimizer.beta_1 = 0.5
     assert "traced" not in repr(run)
     assert shown(run)["beta_1"] == "0.5"
+
+
+@pytest.mark.parametrize("generation", [*KERAS3, KERAS2], ids=str)
+def test_a_setting_that_was_off_at_the_trace_stays_off(generation):
+    model, optimizer, train = loops.function(generation, generation.adam)
+    run = slotviz.watch(model, optimizer)
+    train()
+    optimizer.clipnorm = 1e-30
+    moment = slotviz.slots(model, optimizer)["dense/kernel"][generation.moments[1]].copy()
+    train()
+    assert (slotviz.slots(model, optimizer)["dense/kernel"][generation.moments[1]] > moment).any()
+    assert "clipnorm from None to 1e-30" in repr(run)
+
+
+@pytest.mark.parametrize("generation", [*KERAS3, KERAS2], ids=str)
+def test_nothing_is_derived_from_a_change_that_a_fit_traced_earlier_may_miss(generation):
+    model, optimizer, train = loops.fit(generation, lambda: generation.optimizers.SGD(0.1, 0.9))
+    train()
+    run = slotviz.watch(model, every=1)
+    train()
+    optimizer.momentum = 0.5
+    train()
+    assert run.stats("dense/kernel", "derived/gradient")["step"].tolist() == [*range(7, 13)]
+    assert "traced as" not in shown(run)["momentum"]
+
+
+@pytest.mark.parametrize("when", ["on_batch_begin", "on_batch_end"])
+@pytest.mark.parametrize("loop", [loops.fit, loops.fit_eager], ids=lambda f: f.__name__)
+@pytest.mark.parametrize("generation", WITH_FIT, ids=str)
+def test_the_gradient_is_right_under_a_callback_that_cycles_momentum(generation, loop, when):
+    model, optimizer, _ = loop(generation, lambda: generation.optimizers.SGD(0.1, 0.9))
+    expected = []
+
+    def note(batch, logs):
+        kernel, bias = model.get_weights()
+        expected.append((X[batch].T @ (X[batch] @ kernel + bias - Y[batch]) / 4).max())
+
+    def change(batch, logs):
+        optimizer.momentum = 0.8 - 0.1 * batch
+
+    make = generation.keras.callbacks.LambdaCallback
+    callbacks = [make(on_batch_begin=note), make(**{when: change})]
+    run = slotviz.watch(model, every=1)
+    model.fit(X.reshape(-1, 3), Y.reshape(-1, 2), 4, shuffle=False, verbose=0, callbacks=callbacks)
+    found = run.stats("dense/kernel", "derived/gradient")["max"]
+    np.testing.assert_allclose(found, expected, atol=1e-5)

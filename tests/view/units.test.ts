@@ -97,6 +97,10 @@ test("the tree folds, and a filter unfolds what matches", () => {
   expect(keys("BIAS")).toEqual(["conv/", "conv/bias"]);
 });
 
+test("an axis of counts has no fractions", () => {
+  expect(valueAxis([0, 1], false, 2, true).ticktext).toEqual(["0", "1"]);
+});
+
 test("a constant's axis names that value and no other", () => {
   expect(valueAxis([32768, 32768], true, 2).ticktext).toEqual(["32768"]);
   expect(valueAxis([0, 0], false, 2).ticktext).toEqual(["0"]);
