@@ -22,6 +22,8 @@ from tests.unit.test_summary import check_cells, check_statistics, tensors
 def test_reductions_equal_a_plain_float64_reference(tensor, band):
     array, layout = tensor
     assume(array.size > 16 and array.dtype.kind != "i")
+    if array.dtype.name == "bfloat16":  # TensorFlow 2.12 takes only its own type of that name.
+        array = array.view(np.uint16).view(tf.bfloat16.as_numpy_dtype)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(on_device, "BAND_ELEMENTS", max(band, array.size // 3))
         remote = on_device.OnDevice(tf.Variable(array))
