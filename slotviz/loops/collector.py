@@ -152,9 +152,6 @@ class Collector:
     def structure_changed(self) -> None:
         self._stale = True
 
-    def rule_ran(self, is_traced: bool) -> None:
-        self.hyperparameters.rule_ran(is_traced)
-
     def enter(self, trains: bool = True) -> None:
         """A call that may update the optimizer begins. Such calls nest."""
         with self._work:

@@ -12,7 +12,7 @@ import numpy as np
 from slotviz.history.series import SeriesKey, Source
 from slotviz.loops import call_site
 from slotviz.loops.compiled import Classifier, function_classes
-from slotviz.loops.journal import is_tracing
+from slotviz.loops.journal import Channel, is_tracing
 from slotviz.loops.patches import Call, Patches, Steps
 from slotviz.loops.polling import Counters, Poller
 from slotviz.loops.updates import UpdateHooks
@@ -107,6 +107,7 @@ class EagerFeed:
         self.polled = True
         if self.journal.count() > self._cursor:
             self._read_journal()
+        self._collector.hyperparameters.ran_unseen()
         self._poller.book(before, graphs, _ON_JAX if self.backend == "jax" else _TRACED_EARLIER)
 
     def _read_journal(self) -> None:
@@ -128,6 +129,10 @@ class EagerFeed:
                 f"One call ran more than {self.journal.capacity:,} batches, so the series lack "
                 "its earliest ones. Run fewer batches in each call of the tf.function."
             )
+        if traces := columns.get(Channel("trace")):
+            ran = traces.values[traces.present].astype(int)
+            turns = ran[np.diff(ran, prepend=-1) != 0].tolist()
+            self._collector.hyperparameters.ran(turns, self.hooks.traces)
         first = self._collector.history.position
         latest = self._ledger.add(stop - kept, columns)
         self._last_read = self._ledger.latest_update

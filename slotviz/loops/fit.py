@@ -216,7 +216,6 @@ class FitHooks:
             self._collector.rest()
             yield
             self._prepared = self._tracker_took_part = False
-            self._collector.hyperparameters.forget()
             self._collector.readings.reader.meant_trainable = {}
             self._collector.catch_up(frame=not call.failed)
             self._collector.serve()

@@ -1,5 +1,7 @@
 """Keeping the hyperparameters on show current, and knowing which a compiled step has missed."""
 
+import inspect
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,10 +10,27 @@ import numpy as np
 from slotviz.history.history import History
 from slotviz.optimizers.formulas import UNKNOWN
 from slotviz.optimizers.subject import Subject
+from slotviz.optimizers.tensors import is_variable
 from slotviz.optimizers.tree import Node
 
 _NOTICE = "hyperparameters"
+EAGER = 0  # The index of the trace that fixes nothing.
 Settings = dict[str, Any]
+Trace = dict[int, Settings]  # The numbers and variables that a trace holds, by optimizer id.
+
+
+def trace_of(root: Node | None) -> Trace:
+    """The learning rate is left out: `RateWatch` holds it against the applied one."""
+    found = {}
+    for adapter in (node.adapter for node in (root.walk() if root else ())):
+        settings = adapter.state | adapter.hyperparameters()
+        names = _constructor_arguments(type(adapter.optimizer)) - {"learning_rate", "lr"}
+        found[id(adapter.optimizer)] = {
+            name: value
+            for name, value in settings.items()
+            if name in names and (_is_plain(value) or is_variable(value))
+        }
+    return found
 
 
 class Hyperparameters:
@@ -22,29 +41,41 @@ class Hyperparameters:
         self.forget()
 
     def forget(self) -> None:
-        """The next step may be eager, traced anew, or of a function traced before slotviz came."""
-        self._fixed: dict[int, Settings] | None = None  # By the optimizer's id.
-        self._saw_trace, self._since = False, self._history.position
+        self._running: dict[int, Trace] = {}  # Those that have run since the newest, latest last.
+        self._met: set[int] = set()
+        self._at_first_step: Trace | None = None
+        self._since = self._history.position
 
-    def rule_ran(self, is_traced: bool) -> None:
-        self._fixed = _plain_settings(self._subject.tree()) if is_traced else {}
-        self._saw_trace = is_traced
+    def ran(self, indices: Iterable[int], traces: Sequence[Trace]) -> None:
+        """Several can take turns, as when an epoch's last batch is short."""
+        for index in indices:
+            if index == EAGER or index not in self._met:
+                self._running = {}
+            self._met.add(index)
+            self._running.pop(index, None)
+            self._running[index] = traces[index]
+
+    def ran_unseen(self) -> None:
+        self._running = {}
 
     def in_use(self, node: Node) -> Settings:
-        """The values that training uses, where they may not be those that the optimizer has."""
-        changed = self._changed(node)
-        return changed if self._saw_trace else dict.fromkeys(changed, UNKNOWN)
+        """The values of the latest update, where they may not be those that the optimizer has."""
+        if self._running:
+            return _changed(node, next(reversed(self._running.values())))
+        return dict.fromkeys(_changed(node, self._at_first_step or {}), UNKNOWN)
 
     def read(self, root: Node | None) -> None:
         history, text = self._history, self._subject.setting_text
-        if self._fixed is None and history.position > self._since:
-            self._fixed = _plain_settings(root)
+        if self._at_first_step is None and history.position > self._since:
+            self._at_first_step = trace_of(root)
         infos, changes = [], []
-        for node, info in zip(
-            root.walk() if root else (), self._subject.describe(root), strict=True
-        ):
+        nodes = root.walk() if root else ()
+        for node, info in zip(nodes, self._subject.describe(root), strict=True):
             texts = dict(info.hyperparameters)
-            for name, was in self._changed(node).items() if self._saw_trace else ():
+            missed: Settings = {}
+            for trace in self._running.values():
+                missed |= _changed(node, trace)
+            for name, was in missed.items():
                 now = texts.get(name) or text(node.adapter.state.get(name))
                 texts[name] = f"{now} (traced as {text(was)})"
                 changes.append(f"{name} from {text(was)} to {now}")
@@ -59,13 +90,21 @@ class Hyperparameters:
         else:
             history.notices.pop(_NOTICE, None)
 
-    def _changed(self, node: Node) -> Settings:
-        """The earlier value of each that has changed."""
-        fixed = (self._fixed or {}).get(id(node.adapter.optimizer))
-        if not fixed:
-            return {}
-        now = node.adapter.state | node.adapter.hyperparameters()
-        return {name: was for name, was in fixed.items() if _differs(now.get(name), was)}
+
+def _changed(node: Node, trace: Trace) -> Settings:
+    """The traced value of each setting that now has another."""
+    fixed = trace.get(id(node.adapter.optimizer))
+    if not fixed:
+        return {}
+    now = node.adapter.state | node.adapter.hyperparameters()
+    return {name: was for name, was in fixed.items() if _differs(now.get(name), was)}
+
+
+def _constructor_arguments(kind: type) -> set[str]:
+    """Other attributes are the class's bookkeeping, which the step may never read."""
+    own = (vars(base).get("__init__") for base in kind.__mro__)
+    functions = filter(inspect.isfunction, own)
+    return {name for each in functions for name in inspect.signature(each).parameters}
 
 
 def _is_plain(value: Any) -> bool:
@@ -73,17 +112,6 @@ def _is_plain(value: Any) -> bool:
 
 
 def _differs(now: Any, was: Any) -> bool:
-    if not _is_plain(now):
-        return was is not None  # Else it is no setting, but something that was made late.
-    return now is not was and bool(now != was)
-
-
-def _plain_settings(root: Node | None) -> dict[int, Settings]:
-    """The learning rate is left out: `RateWatch` holds it against the applied one."""
-    found = {}
-    for adapter in (node.adapter for node in (root.walk() if root else ())):
-        unset = {n: None for n, value in adapter.state.items() if value is None and n[0] != "_"}
-        settings = unset | adapter.hyperparameters()
-        settings.pop("learning_rate", None)
-        found[id(adapter.optimizer)] = {n: v for n, v in settings.items() if _is_plain(v)}
-    return found
+    if now is was or (was is None and not _is_plain(now)):  # Such a part is just made late.
+        return False
+    return not (_is_plain(now) and _is_plain(was) and now == was)

@@ -20,7 +20,7 @@ CAPACITY = 4096
 
 
 class Channel(NamedTuple):
-    kind: Literal["counter", "rate", "applied", "fed", "loss", "weight", "tap", "state"]
+    kind: Literal["counter", "rate", "applied", "fed", "loss", "weight", "tap", "state", "trace"]
     name: str = ""
     detail: Hashable = None  # A rate's depth among wrappers, a loss's replica, a tap's variable.
 

@@ -118,7 +118,6 @@ class SessionFeed:
         for node in self._root.walk():
             if node.adapter.optimizer is call.target and is_a(call.target, "OptimizerV2"):
                 self._prepared += prepared_rates(call.result)
-        self._collector.rule_ran(is_traced=True)
         self._collector.structure_changed()
 
     def _closing(self, call: Call) -> Steps:

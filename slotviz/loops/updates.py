@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Protocol
 
 from slotviz.loops import call_site
 from slotviz.loops.exporting import is_exporting
+from slotviz.loops.hyperparameters import EAGER, Trace, trace_of
 from slotviz.loops.journal import Channel, Journal, as_float64, is_tracing
 from slotviz.loops.patches import Call, Patches, Steps
 from slotviz.optimizers.holdings import own_scalars
@@ -20,7 +21,6 @@ class Watcher(Protocol):
     def leave(self) -> None: ...
     def halt_custom_loop(self) -> None: ...
     def structure_changed(self) -> None: ...
-    def rule_ran(self, is_traced: bool) -> None: ...
     def report(self, error: Exception) -> None: ...
 
 
@@ -41,6 +41,7 @@ class UpdateHooks:
 
     def __init__(self, optimizer: Any) -> None:
         self.journal = Journal()
+        self.traces: list[Trace] = [{}]  # Each batch journals the index of the one that ran.
         self.site: call_site.Site = {}
         self._optimizer = weakref.ref(optimizer)
         self._watchers: list[Watcher] = []
@@ -167,9 +168,10 @@ class UpdateHooks:
         self.site = call_site.here()
         self._sides.learn(self.site)
         try:
-            for watcher in self._watchers:
-                watcher.rule_ran(is_tracing())
             row = {c: value for c, value in self._waiting.items() if _can_reach(value)}
+            row[Channel("trace")] = len(self.traces) if is_tracing() else EAGER
+            if is_tracing():
+                self.traces.append(trace_of(root))
             counter = _graph_counter(root) if is_tracing() else read_counter(root, _number)
             if counter is not None:
                 row[Channel("counter")] = counter

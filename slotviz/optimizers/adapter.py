@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from slotviz.optimizers.attributes import Route
 from slotviz.optimizers.described import described
 from slotviz.optimizers.private import lacking
@@ -162,7 +164,7 @@ class Adapter:
     def hyperparameters(self) -> dict[str, Any]:
         values = {"learning_rate": self.rate_setting}
         for name, value in self.state.items():
-            if isinstance(value, (bool, int, float)) and not name.startswith("_"):
+            if isinstance(value, (bool, int, float, np.number)) and not name.startswith("_"):
                 values[name] = value
         if not values.get("use_ema"):
             values.pop("use_ema", None)

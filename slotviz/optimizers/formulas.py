@@ -38,6 +38,8 @@ _FAMILIES: dict[str, Family] = {
 _SQUARES = (m.SQUARE, m.RHO_SQUARE, m.RHO_SQUARE_FROM_ONE, m.SQUARE_SUM, m.INFINITY_NORM)
 # Where a subclass can change the step, beside the adapter's update rule.
 _AROUND_THE_RULE = ("_apply_weight_decay", "_backend_apply_gradients", "_distributed_apply")
+# As a variable or a function, these are not among the hyperparameters, and yet are not zero.
+_OFF_IF_ABSENT = ("momentum", "weight_decay")
 UNKNOWN = "?"  # In place of a setting. A rule that needs it has no formula.
 Number = Callable[[Any], float | None]
 
@@ -106,9 +108,10 @@ def live_formula(
     generation = next((g for g, table in MEANINGS.items() if table is adapter.meanings), None)
     if generation is None or adapter.overrides((*adapter.update_rule, *_AROUND_THE_RULE)):
         return None
+    given = {name: adapter.state.get(name) for name in _OFF_IF_ABSENT}
     settings = {
         name: number(value) if is_variable(value) else value
-        for name, value in {**adapter.hyperparameters(), **(in_use or {})}.items()
+        for name, value in {**given, **adapter.hyperparameters(), **(in_use or {})}.items()
         if name != "learning_rate" and value is not None
     }
     settings = {

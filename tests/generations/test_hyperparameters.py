@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import slotviz
 from tests.generations import loops
@@ -105,3 +106,78 @@ def test_the_gradient_is_right_under_a_callback_that_cycles_momentum(generation,
     model.fit(X.reshape(-1, 3), Y.reshape(-1, 2), 4, shuffle=False, verbose=0, callbacks=callbacks)
     found = run.stats("dense/kernel", "derived/gradient")["max"]
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+class Descent:
+    """SGD on one variable whose gradient is always 1."""
+
+    def __init__(self, generation):
+        kind = generation.keras.Variable if generation in KERAS3 else tf.Variable
+        self.weight = kind(np.ones(3, "f4"), name="w")
+        self.optimizer = generation.optimizers.SGD(0.1, 0.9)
+
+    def step(self):
+        self.optimizer.apply_gradients([(tf.ones(3), self.weight)])
+
+    def watch(self):
+        return slotviz.watch([self.weight], self.optimizer, every=1)
+
+
+def gradients(run):
+    return run.stats("w", "derived/gradient")["max"]
+
+
+@pytest.mark.parametrize("generation", [*KERAS3, KERAS2], ids=str)
+def test_each_update_counts_with_the_values_of_the_trace_that_ran_it(generation):
+    descent = Descent(generation)
+    run, (old, new) = descent.watch(), (tf.function(descent.step) for _ in range(2))
+    old()
+    descent.optimizer.momentum = 0.5
+    noted = []
+    for step in (old, new, old, new, descent.step, old):
+        step()
+        noted.append("momentum from 0.9 to 0.5" in repr(run))
+    np.testing.assert_allclose(gradients(run), np.ones(7), rtol=1e-5)
+    assert noted == [True, False, True, True, False, True]
+    run.detach()
+    run = descent.watch()
+    old()
+    np.testing.assert_allclose(gradients(run), [1], rtol=1e-5)
+    assert shown(run)["momentum"] == "0.5 (traced as 0.9)"
+
+
+@pytest.mark.parametrize("generation", [*KERAS3, KERAS2], ids=str)
+@pytest.mark.parametrize("kind", [np.float32, tf.Variable])
+def test_a_momentum_of_another_type_is_not_taken_for_zero(generation, kind):
+    descent = Descent(generation)
+    descent.optimizer.momentum = kind(0.9)
+    run = descent.watch()
+    for _ in range(3):
+        descent.step()
+    np.testing.assert_allclose(gradients(run), np.ones(3), rtol=1e-5)
+
+
+def test_a_variable_may_be_assigned_but_not_replaced():
+    descent = Descent(KERAS2)
+    descent.optimizer.momentum = tf.Variable(0.9)
+    run, step = descent.watch(), tf.function(descent.step)
+    step()
+    descent.optimizer.momentum.assign(0.75)
+    step()
+    assert "traced" not in repr(run)
+    descent.optimizer.momentum = 0.5
+    step()
+    assert "momentum from 0.75 to 0.5" in repr(run)
+    np.testing.assert_allclose(gradients(run), np.ones(3), rtol=1e-5)
+
+
+@pytest.mark.parametrize("generation", [*KERAS3, KERAS2], ids=str)
+def test_an_attribute_kept_for_bookkeeping_is_no_setting(generation):
+    descent = Descent(generation)
+    descent.optimizer.epoch, descent.optimizer.best = 0, None
+    run, step = descent.watch(), tf.function(descent.step)
+    step()
+    descent.optimizer.epoch, descent.optimizer.best = 1, 0.3
+    step()
+    assert "traced" not in repr(run)
+    assert shown(run)["epoch"] == "1"
