@@ -220,17 +220,20 @@ def breakpoints() -> None:
         model, x = build(name)
         model.compile("adam", "mse")
         x = np.resize(x, (count * 32, x.shape[-1]))
-        y, times = np.zeros((len(x), 10), "f4"), {}
-        for condition in (None, 10**9, "nonfinite") * 4:
+        # Noise, since a target that can be met would let the gradients vanish.
+        y, times = np.random.default_rng(0).normal(size=(len(x), 10)).astype("f4"), []
+        for condition in (None, 10**9, "nonfinite") * 12:
             with slotviz.watch(model) as run:
                 if condition:
                     run.break_when(condition)
-                took = best(lambda m=model, x=x, y=y: m.fit(x, y, 32, verbose=0), 1)
-            times[condition] = min(took, times.get(condition, np.inf))
+                times.append(best(lambda m=model, x=x, y=y: m.fit(x, y, 32, verbose=0), 1))
+        # The machine's speed drifts, so each round is its own yardstick. The first one traces.
+        rounds = np.reshape(times, (-1, 3))[1:]
+        _, at_step, nonfinite = np.median(rounds / rounds[:, :1], axis=0)
         print(
             f"{name}, against plain watching: "
-            f"a breakpoint at a step {times[10**9] / times[None]:.2f} ×, "
-            f"on nonfinite {times['nonfinite'] / times[None]:.2f} ×"
+            f"a breakpoint at a step {at_step:.2f} ×, "
+            f"on nonfinite {nonfinite:.2f} ×"
         )
 
 
