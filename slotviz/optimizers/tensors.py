@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from slotviz.optimizers.heap import HeapGuard
 from slotviz.optimizers.private import PACKAGES
 from slotviz.state.layout import Array, Tensor
 
@@ -180,7 +181,7 @@ class _SlicedMatrix:
 
     def __init__(self, variable: Any, shape: tuple[int, ...]) -> None:
         self.shape = shape
-        self._variable = variable
+        self._variable, self._heap = variable, HeapGuard()
         self._count = min(shape[0], max(1, _SLICE_ELEMENTS // shape[1]))
         self._start, self._held = 0, self._gather(np.arange(self._count))
         self.dtype = self._held.dtype
@@ -199,7 +200,9 @@ class _SlicedMatrix:
         return self._held[rows.start - self._start : rows.stop - self._start, columns]
 
     def _gather(self, rows: Array) -> Array:
-        return self._read(rows[:, None])
+        values = self._read(rows[:, None])
+        self._heap.note(values)
+        return values
 
     def _pick(self, rows: Array, columns: Array) -> Array:
         return self._read(np.stack([rows, columns], axis=1))

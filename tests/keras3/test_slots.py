@@ -1,4 +1,7 @@
+import mmap
+import platform
 import tracemalloc
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -271,6 +274,24 @@ def test_a_sparsely_trained_matrix_is_read_in_slices(monkeypatch):
     stats = run.stats(table, "weight")
     assert stats["min"][-1] == table.numpy().min()
     assert stats["mean"][-1] == pytest.approx(table.numpy().mean(dtype=float))
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the fault is glibc's")
+def test_slices_that_never_reuse_memory_do_not_add_up(monkeypatch):
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+    monkeypatch.setattr(tensors, "_SLICE_ELEMENTS", 100)
+    table = tf.Variable(tf.random.stateless_normal((2000, 600), (1, 2)))
+    tf.gather(table, [0])
+    matrix = tensors.to_tensor(table)
+    # 200 MB of freed blocks, held in the heap by their neighbours. Kept slices each lie elsewhere.
+    blocks = [b"x" * 50_000 for _ in range(4000)]
+    blocks[:] = blocks[::-50]
+    before = resident()
+    rows = [matrix[row : row + 1, :] for row in range(40)]
+    assert before - resident() > 100e6
+    assert np.array_equal(np.concatenate(rows), table.numpy()[:40])
 
 
 def _noting(method, watched, calls):
