@@ -45,11 +45,17 @@ EXPECTED = {
     ],
     "examples/step-size-drops.ipynb": ["drops at steps [100 250] to [0.05  0.005]"],
 }
+# The tests of `check` and of the findings cover what these two show.
+LONGEST = {"porting-an-optimizer", "three-broken-runs"}
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "path", [ROOT / "demo.ipynb", *sorted(ROOT.glob("examples/*.ipynb"))], ids=lambda p: p.name
+    "path",
+    [
+        pytest.param(path, id=path.name, marks=pytest.mark.thorough if path.stem in LONGEST else ())
+        for path in [ROOT / "demo.ipynb", *sorted(ROOT.glob("examples/*.ipynb"))]
+    ],
 )
 def test_notebook(path, tmp_path):
     notebook = nbformat.reads(path.read_text("utf-8").replace("= 300, 32", "= 3, 32"), 4)

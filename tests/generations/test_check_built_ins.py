@@ -35,9 +35,18 @@ def built_ins(generation):
 # Beside Keras 3, the older ones are left to the environments that have only them.
 CASES = [(g, name) for g in KERAS3 or [KERAS2, LEGACY] for name in built_ins(g)]
 CASES += [(KERAS2, "Adam")] * HAS_KERAS3
+# The commonest two, and those about which `check` has something to say.
+ALWAYS_CHECKED = {"SGD", "Adam", "Adagrad", "ScheduleFreeAdamW"}
 
 
-@pytest.mark.parametrize(("generation", "name"), CASES, ids=str)
+@pytest.mark.parametrize(
+    ("generation", "name"),
+    [
+        pytest.param(generation, name, marks=() if name in ALWAYS_CHECKED else pytest.mark.thorough)
+        for generation, name in CASES
+    ],
+    ids=str,
+)
 def test_built_in(generation, name):
     report = slotviz.check(getattr(generation.optimizers, name))
     found = {(f.kind, f.severity) for f in report.findings if f.severity != "info"}
