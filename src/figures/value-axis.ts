@@ -13,13 +13,17 @@ export function valueAxis(
   const [start, end] = [from - pad, to + pad];
   const inDecades = log && end - start >= 2;
   const [first, last] = log && !inDecades ? [10 ** start, 10 ** end] : [start, end];
-  const rough = Math.max((last - first) / Math.max(3, most), inDecades || counts ? 1 : 0);
-  const power = 10 ** Math.floor(Math.log10(rough));
-  const gap =
-    power *
-    ((inDecades ? [1, 2, 3, 4, 5] : [1, 2, 4, 5]).find((factor) => power * factor >= rough) ?? 10);
-  const ticks = Array.from({ length: 20 }, (_, index) => (Math.ceil(first / gap) + index) * gap);
-  const round = ticks.filter((tick) => tick <= last).map((tick) => (inDecades ? 10 ** tick : tick));
+  const gaps = inDecades ? [1, 2, 3, 4, 5, 10] : [1, 2, 4, 5, 10];
+  const ticksFor = (wanted: number) => {
+    const rough = Math.max((last - first) / wanted, inDecades || counts ? 1 : 0);
+    const power = 10 ** Math.floor(Math.log10(rough));
+    const gap = power * (gaps.find((factor) => power * factor >= rough) ?? 10);
+    const ticks = Array.from({ length: 20 }, (_, index) => (Math.ceil(first / gap) + index) * gap);
+    return ticks.filter((tick) => tick <= last).map((tick) => (inDecades ? 10 ** tick : tick));
+  };
+  // A single label gives no scale. Rounding at most doubles a gap, so asking for five leaves two.
+  const few = ticksFor(Math.max(3, most));
+  const round = few.length > 1 ? few : ticksFor(5);
   // Round numbers beside a constant would hide its value, and suggest a range.
   const tickvals = low === high ? [low] : round;
   return {

@@ -101,6 +101,17 @@ test("an axis of counts has no fractions", () => {
   expect(valueAxis([0, 1], false, 2, true).ticktext).toEqual(["0", "1"]);
 });
 
+test("an axis over a range has two labels at least, so that it gives a scale", () => {
+  for (const log of [false, true]) {
+    for (let low = 0.013; low < 30; low *= 1.07) {
+      for (let ratio = 1.01; ratio < 1e9; ratio **= 1.1) {
+        const labels = valueAxis([low, low * ratio], log, 2).ticktext;
+        expect(new Set(labels).size, `${low} times ${ratio}`).toBeGreaterThanOrEqual(2);
+      }
+    }
+  }
+});
+
 test("a constant's axis names that value and no other", () => {
   expect(valueAxis([32768, 32768], true, 2).ticktext).toEqual(["32768"]);
   expect(valueAxis([0, 0], false, 2).ticktext).toEqual(["0"]);
