@@ -11,6 +11,7 @@ import numpy as np
 
 from slotviz.history.history import History
 from slotviz.history.rates import Plan
+from slotviz.loops.landmarks import sharpened
 from slotviz.loops.rate_watch import Line
 from slotviz.optimizers.probe import isolated
 from slotviz.optimizers.tensors import is_a
@@ -55,7 +56,7 @@ def outlook(history: History, line: Line, fit: Fit) -> Outlook | None:
     updates = min(epochs * fit.batches, _LARGEST_COUNTER - history.step * each) // each
     if updates < 1:
         return None
-    # An early floor is found to the step, also in a long plan.
+    # Warm-ups are short, also in a long plan.
     ahead = np.unique(np.r_[_spread(0, updates - 1), np.geomspace(1, updates, 100) - 1].astype(int))
     numbers = np.arange(0, epochs, -(-epochs // _MOST_EPOCH_TICKS))
     ticks = np.stack([history.position + numbers * fit.batches // each, fit.epoch + numbers], 1)
@@ -63,10 +64,13 @@ def outlook(history: History, line: Line, fit: Fit) -> Outlook | None:
     if reader := line.reader:
         end = history.step + updates
         far = np.geomspace(end, max(end, _LARGEST_COUNTER // each - 1), 40).astype(int)
-        values, earlier, later = (
-            reader.read(line.counters(steps))
-            for steps in (history.step + ahead, _spread(0, history.step), far)
-        )
+
+        def read(steps: Array) -> Array:
+            return reader.read(line.counters(steps))
+
+        _, earlier = sharpened(read, _spread(0, history.step))
+        steps, values = sharpened(read, history.step + ahead, earlier)
+        ahead, later = steps - history.step, read(far)
     elif (by_epoch := _scheduled_by_callback(line, fit)) is not None:
         ahead = np.unique(np.r_[-(-np.arange(epochs) * fit.batches // each), updates - 1])
         ahead = ahead[ahead < updates]

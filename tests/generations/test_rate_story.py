@@ -126,6 +126,34 @@ def test_the_plan_under_accumulation_is_what_keras_applies(generation):
     assert "With accumulation" in next(f for f in run.findings if f.kind == "schedule").advice
 
 
+@each_generation
+@pytest.mark.parametrize(
+    ("boundaries", "rates", "told"),
+    [
+        ([5, 150_000], [0.1, 0.5, 0.001], "down from 0.5 to 0.001 at step 150,001,"),
+        ([150_000], [0.5, 0.25], "floor of 0.25 at step 150,001,"),
+        ([1_234_567], [0.5, -1.0], "rate of -1 at step 1,234,568."),
+        (None, None, "down from 0.5 to"),
+    ],
+    ids=["spent", "floor", "negative", "peak"],
+)
+def test_a_long_plan_names_the_exact_step_and_peak(generation, boundaries, rates, told):
+    schedules = generation.keras.optimizers.schedules
+
+    class Spike(schedules.LearningRateSchedule):
+        def __call__(self, step):
+            return 0.5 * tf.exp(-tf.abs(tf.cast(step, "float32") - 4321) / 1000)
+
+    class StopAtOnce(generation.keras.callbacks.Callback):
+        def on_train_batch_end(self, batch, logs=None):
+            self.model.stop_training = True
+
+    schedule = schedules.PiecewiseConstantDecay(boundaries, rates) if rates else Spike()
+    model, _, run = watched(generation, schedule)
+    fit(model, 500_000, StopAtOnce())
+    assert told in next(each.message for each in run.findings if each.kind == "schedule")
+
+
 def test_a_scheduler_is_asked_ahead_only_if_that_can_change_nothing():
     calls = []
 

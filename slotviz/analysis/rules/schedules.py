@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from slotviz.analysis.board import Board
+from slotviz.loops.landmarks import landmarks
 from slotviz.loops.planning import Outlook
 from slotviz.state.findings import Severity
-from slotviz.state.layout import Array
 from slotviz.state.text import counted
 
 KIND = "schedule"
-# Shares of the peak rate, and of the planned updates.
-_SPENT, _SPENT_FOR, _FLOOR_BY, _FLAT = 0.0099, 0.65, 0.1, 0.01
+# Shares of the planned updates, and of the peak rate.
+_SPENT_FOR, _FLOOR_BY, _FLAT = 0.65, 0.1, 0.01
 _CHECK_LENGTHS = "Check its lengths, which count steps, against this plan."
 
 
@@ -45,7 +45,8 @@ class _Judge:
         self._planned = (
             f"the planned {counted(self._updates, 'update')} ({counted(epochs, 'epoch')})"
         )
-        self._peak = np.fmax.reduce(np.r_[self._rates, outlook.earlier])
+        self._marks = landmarks(self._rates, outlook.earlier)
+        self._peak = self._marks.peak
         self._later_peak = np.fmax.reduce(outlook.later, initial=0)
         # One epoch may be one of many calls, and early stopping plans more than it runs.
         self._is_whole_run = epochs > 1 and not outlook.may_stop_early
@@ -53,7 +54,7 @@ class _Judge:
         self._is_start = step <= 2 * self._fit.batches * (self._fit.epoch > self._fit.first_epoch)
 
     def invalid(self) -> _Verdict | None:
-        for point in np.flatnonzero(~np.isfinite(self._rates) | (self._rates < 0))[:1]:
+        if (point := self._marks.invalid) is not None:
             message = f"{self._name} gives a learning rate of {self._at(point)}."
             return _Verdict("error", point, message, "Keep it finite and at or above 0 throughout.")
         return None
@@ -79,7 +80,7 @@ class _Judge:
             # A callback's first epoch may be the start of a warm-up.
             severity: Severity = "warning" if self._outlook.follows_counter else self._severity
             return _Verdict(severity, 0, message, self._advice())
-        point = _tail(self._rates <= _SPENT * self._peak)
+        point = self._marks.spent
         if point is None or not self._peak or self._share(point) > _SPENT_FOR:
             return None
         message = (
@@ -90,7 +91,7 @@ class _Judge:
         return _Verdict(severity, point, message, self._advice())
 
     def floor(self) -> _Verdict | None:
-        rates, point = self._rates, _tail(self._rates == self._rates[-1])
+        rates, point = self._rates, self._marks.floor
         if not point or rates[-1] >= rates[:point].max() or self._share(point) > _FLOOR_BY:
             return None
         if (self._outlook.later < rates[-1]).any():
@@ -134,8 +135,3 @@ class _Judge:
         if (each := self._outlook.accumulation) > 1:
             return f"With accumulation a schedule counts batches: multiply its lengths by {each}."
         return "A schedule counts steps, not epochs: set its lengths from steps per epoch × epochs."
-
-
-def _tail(holds: Array) -> int | None:
-    """The index from which it holds to the end."""
-    return int(np.max(np.flatnonzero(~holds), initial=-1)) + 1 if holds[-1] else None
