@@ -70,7 +70,8 @@ def outlook(history: History, line: Line, fit: Fit) -> Outlook | None:
 
         _, earlier = sharpened(read, _spread(0, history.step))
         steps, values = sharpened(read, history.step + ahead, earlier)
-        ahead, later = steps - history.step, read(far)
+        _, later = sharpened(read, far)
+        ahead = steps - history.step
     elif (by_epoch := _scheduled_by_callback(line, fit)) is not None:
         ahead = np.unique(np.r_[-(-np.arange(epochs) * fit.batches // each), updates - 1])
         ahead = ahead[ahead < updates]

@@ -154,6 +154,19 @@ def test_a_long_plan_names_the_exact_step_and_peak(generation, boundaries, rates
     assert told in next(each.message for each in run.findings if each.kind == "schedule")
 
 
+@each_generation
+def test_a_warm_up_that_outlasts_the_plan_names_its_exact_peak(generation):
+    schedules = generation.keras.optimizers.schedules
+
+    class Triangle(schedules.LearningRateSchedule):
+        def __call__(self, step):
+            return 0.5 * tf.maximum(0.0, 1 - tf.abs(tf.cast(step, "float32") / 4000 - 1))
+
+    model, _, run = watched(generation, Triangle())
+    fit(model, 2)
+    assert next(f.message for f in run.findings if f.kind == "schedule").endswith(" of 0.5.")
+
+
 def test_a_scheduler_is_asked_ahead_only_if_that_can_change_nothing():
     calls = []
 
