@@ -19,11 +19,12 @@ from torch.utils.tensorboard import SummaryWriter
 
 import slotviz
 from benchmarks.client import Client
+from benchmarks.intervals import BLOCKS, ratio
 from slotviz.sources.torch.switchboard import SWITCHBOARD
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 MODELS, ARMS = ("MLP", "CNN", "transformer"), ("plain", "control", "open view", "TensorBoard")
-STEPS_PER_TURN, BLOCKS, PEER_STRIDE, HISTOGRAM_INTERVAL = 4, 20, 4, 100
+STEPS_PER_TURN, PEER_STRIDE, HISTOGRAM_INTERVAL = 4, 4, 100
 
 
 class AdamClient(Client):
@@ -81,18 +82,6 @@ def log_to_tensorboard(writer, step, model, optimizer, loss):
                 writer.add_histogram(f"{name}/{slot}", optimizer.state[each][slot], step)
 
 
-def ratio(times, plain):
-    """With a 95 % bootstrap interval over blocks of turns."""
-    took_part = ~np.isnan(times)
-    ours, theirs = (
-        np.array([block.sum() for block in np.array_split(each[took_part], BLOCKS)])
-        for each in (times, plain)
-    )
-    picks = np.random.default_rng(0).integers(BLOCKS, size=(2000, BLOCKS))
-    low, high = np.percentile(ours[picks].sum(1) / theirs[picks].sum(1), [2.5, 97.5])
-    return f"{ours.sum() / theirs.sum():.3f} ({low:.3f}–{high:.3f})"
-
-
 def measure(name, seconds, writer):
     torch.manual_seed(0)
     model, x = (each.to(DEVICE) for each in build(name))
@@ -144,7 +133,7 @@ def measure(name, seconds, writer):
     size = sum(each.numel() for each in model.parameters())
     norms = len(run.series["grad_norm"].values) / len(run.learning_rate.values)
     cells = [f"{name}, {size:,} weights", f"{1000 * plain[0].mean() / STEPS_PER_TURN:.1f} ms"]
-    cells += [", CPU ".join(map(ratio, each, plain)) for each in others]
+    cells += [", CPU ".join(map(ratio, zip(each, plain, strict=True))) for each in others]
     cells += [f"{len(run.frames)} in {watched:.0f} s", f"{100 * norms:.0f} %"]
     run.detach()
     return f"| {' | '.join(cells)} |"
