@@ -2,8 +2,9 @@
 
 All arms train one model in one process, so that none is quicker by the luck of its memory. They
 take short turns in random order, and slotviz's hooks are in place only during its own. The control
-is plain too, and shows the noise. Each arm has a ratio of wall time, and one of the CPU time of
-Python's threads, which include the view's and TensorBoard's writer.
+is plain too, and shows the noise. The floor does what any such tool must: it has two empty hooks on
+the optimizer, and keeps the loss's value. Each arm has a ratio of wall time, and one of the CPU
+time of Python's threads, which include the view's and TensorBoard's writer.
 """
 
 import argparse
@@ -15,6 +16,10 @@ import time
 import numpy as np
 import torch
 from torch import nn
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 from torch.utils.tensorboard import SummaryWriter
 
 import slotviz
@@ -23,8 +28,10 @@ from benchmarks.intervals import BLOCKS, ratio
 from slotviz.sources.torch.switchboard import SWITCHBOARD
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-MODELS, ARMS = ("MLP", "CNN", "transformer"), ("plain", "control", "open view", "TensorBoard")
+MODELS = "MLP", "CNN", "transformer"
+ARMS = "plain", "control", "floor", "open view", "TensorBoard"
 STEPS_PER_TURN, PEER_STRIDE, HISTOGRAM_INTERVAL = 4, 4, 100
+HOOKS = register_optimizer_step_pre_hook, register_optimizer_step_post_hook
 
 
 class AdamClient(Client):
@@ -104,11 +111,14 @@ def measure(name, seconds, writer):
             SWITCHBOARD.join(run._tracker)
             pacer.stop_clock()
             pacer.call_started(time.perf_counter())
-        started = clocks()
+        hooks = [register(lambda *_: None) for register in HOOKS if arm == "floor"]
+        losses, started = [], clocks()
         for _ in range(STEPS_PER_TURN):
             optimizer.zero_grad()
             loss = nn.functional.mse_loss(model(x), y)
             loss.backward()
+            if hooks:
+                losses.append(loss.item() if DEVICE == "cpu" else loss.detach().clone())
             optimizer.step()
             if arm == "TensorBoard":
                 log_to_tensorboard(writer, next(logged), model, optimizer, loss)
@@ -118,6 +128,8 @@ def measure(name, seconds, writer):
             writer.flush()
         torch.get_device_module(DEVICE).synchronize()
         took = clocks() - started
+        for each in hooks:
+            each.remove()
         if arm == "open view":
             SWITCHBOARD.leave(run._tracker)
         return took
@@ -144,7 +156,8 @@ def main():
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--seconds", type=float, default=34, help="for each model")
     options = parser.parse_args()
-    heads = ["Model", "Step", "Control", "Open view", "TensorBoard", "Frames", "Updates with norms"]
+    heads = ["Model", "Step", "Control", "Floor", "Open view", "TensorBoard"]
+    heads += ["Frames", "Updates with norms"]
     print(f"| {' | '.join(heads)} |\n|{'---|' * len(heads)}")
     with tempfile.TemporaryDirectory() as folder, SummaryWriter(folder) as writer:
         for name in options.models:

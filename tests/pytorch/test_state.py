@@ -332,7 +332,7 @@ def test_a_frame_between_two_drains_has_the_step_of_its_values(monkeypatch):
     model, peaks = mlp(), {}
     optimizer = optim.Adam(model.parameters(), 0.01)
     run = slotviz.watch(model, optimizer)
-    for name in ("drain_due", "frame_due", "quick_frame_due"):
+    for name in ("drain_due", "frame_due", "quick_frame_due", "call_passed"):
         monkeypatch.setattr(run._engine.pacer, name, lambda *_, name=name: "quick" in name)
 
     def note(step):

@@ -24,6 +24,7 @@ class Follower:
         self.is_changed_unseen = False  # Whether the gradients were written to before their norms.
         self.scale: Any = None  # While a GradScaler steps it.
         self._rates: list[Any] | None = None
+        self._had_far_rates = False  # Whether one of those was on a device, or missing.
         self._witness: Any = None  # A parameter, and the state that it had.
         self._witnessed: Any = None
         self._was_loaded = self._has_counted = self._is_changed = False
@@ -66,41 +67,57 @@ class Follower:
         """The step that is about to be applied, once its gradients are there."""
         member, gradients, passes = self.member, self.gradients, self.gradients.passes
         optimizer, skipped = member.optimizer, is_skipped
+        has_gradients, were_changed = passes.stepping()
         if not is_skipped and gradients.look():
             if self.scale is None:
-                self._is_changed = passes.were_changed()
+                self._is_changed = were_changed
             elif gradients.norms:  # A fused step is given the scale, and takes it out by itself.
                 gradients.norms.is_scaled = getattr(optimizer, "grad_scale", None) is not None
         if self.scale is not None and hasattr(optimizer, "found_inf"):
             skipped = kept(optimizer.found_inf)
-        has_gradients = passes.have_gradients() or passes.choose_among(member.parameters())
         # A rule of the user's own may do without them.
-        is_empty = not has_gradients and bool(member.rule)
-        self.empty_steps = self.empty_steps + 1 if is_empty else 0
-        rates = [_rate(group.get("lr")) for group in optimizer.param_groups]
-        is_changed, self._is_changed = self._is_changed, False
-        if is_changed and SWITCHBOARD.has_missed_clipping:  # The later norms may be from before it.
-            gradients.norms = None
+        if has_gradients or passes.choose_among(member.parameters()) or not member.rule:
+            self.empty_steps = 0
         else:
-            self.is_changed_unseen |= is_changed
+            self.empty_steps += 1
+            skipped = True if isinstance(skipped, bool) else skipped
+        if self._is_changed:
+            self._is_changed = False
+            if SWITCHBOARD.has_missed_clipping:  # The later norms may be from before it.
+                gradients.norms = None
+            else:
+                self.is_changed_unseen = True
+        rates, author = self._read_rates()
         return Row(
-            *(member, rates, self._author(rates), passes.take(), gradients.norms),
-            clips=gradients.clips,
-            scale=self.scale,
-            skipped=skipped or is_empty if isinstance(skipped, bool) else skipped,
-            is_alarming=gradients.is_alarming,
+            member,
+            rates,
+            author,
+            passes.count,
+            tuple(passes.losses or ()),
+            passes.leftover,
+            gradients.norms,
+            gradients.clips,
+            self.scale,
+            skipped,
+            gradients.is_alarming,
         )
 
-    def _author(self, rates: list[Any]) -> str:
+    def _read_rates(self) -> tuple[list[Any], str]:
+        """Each group's, and who has changed them."""
+        rates, is_far = [], False
+        for group in self.member.optimizer.param_groups:
+            if type(rate := group.get("lr")) is not float:
+                rate = None if rate is None else kept(rate)
+                is_far |= type(rate) is not float
+            rates.append(rate)
         self.scheduling.stepping()
-        earlier, self._rates = self._rates, rates
-        was_loaded, self._was_loaded = self._was_loaded, False
-        is_on_host = all(type(each) is float for each in (*rates, *(earlier or ())))
-        if earlier is None or any(each is None for each in rates):
-            return ""
-        if is_on_host and rates[: len(earlier)] == earlier:
-            return ""
-        return CHECKPOINT if was_loaded else self.scheduling.author_of(rates)
+        earlier, was_far, was_loaded = self._rates, self._had_far_rates, self._was_loaded
+        self._rates, self._had_far_rates, self._was_loaded = rates, is_far, False
+        if earlier is None or (is_far and any(each is None for each in rates)):
+            return rates, ""
+        if not (is_far or was_far) and rates[: len(earlier)] == earlier:
+            return rates, ""
+        return rates, CHECKPOINT if was_loaded else self.scheduling.author_of(rates, is_far)
 
     def stepped(self) -> None:
         self.gradients.stepped()
@@ -116,7 +133,3 @@ class Follower:
             keeps_state=bool(self._witnessed),
             scheduler=self.scheduling.facts(),
         )
-
-
-def _rate(value: Any) -> Any:
-    return value if value is None or type(value) is float else kept(value)

@@ -20,18 +20,13 @@ class Gradients:
         self.parameters, self.passes, self._meter = parameters, Passes(parameters()), meter
         self._jumps = JumpDetector()
         self.clip_limit: float | None = None
-        self._forget()
+        self.forget()
 
-    def _forget(self) -> None:
+    def forget(self) -> None:
+        """What has been seen of them is out of date."""
         self.norms: Norms | None = None
         self.clips: list[tuple[Any, float]] = []  # The norm that each call found, and its limit.
-        self.is_alarming = self._has_looked = False
-
-    def pass_ended(self, loss: Any) -> None:
-        before = self.passes.count
-        self.passes.ended(loss)
-        if self.passes.count != before:
-            self._forget()
+        self.is_alarming = self.has_looked = False
 
     def clipping(self, parameters: list[Any], limit: float, norm: Any) -> None:
         if self.passes.includes_any(parameters):
@@ -41,9 +36,9 @@ class Gradients:
 
     def look(self) -> bool:
         """Measures, if that is due. False if the gradients had been looked at before."""
-        if self._has_looked:
+        if self.has_looked:
             return False
-        self._has_looked = True
+        self.has_looked = True
         if (loss := self.passes.loss_on_host) is not None:
             self.is_alarming = self._jumps.sees_jump(loss) or not math.isfinite(loss)
         if self._meter and (self._meter.is_due or self.is_alarming):
@@ -52,6 +47,6 @@ class Gradients:
 
     def stepped(self) -> None:
         self.passes.stepped()
-        self._forget()
+        self.forget()
         if self._meter:
             self._meter.stepped()

@@ -11,7 +11,7 @@ from operator import attrgetter, is_not
 from time import perf_counter
 from typing import Any
 
-from slotviz.sources.torch.tensors import is_on_host
+from slotviz.sources.torch.tensors import is_on_host, without_autograd
 
 # The share of a step that measuring may take. A quicker step counts as one of so many seconds.
 _SHARE, _SHORTEST_STEP = 0.003, 0.01
@@ -37,40 +37,41 @@ class NormMeter:
         self._costs: deque[float] = deque(maxlen=5)
         self._gaps: deque[float] = deque(maxlen=5)
         self._updates = self._due = 0
+        self.is_due = True
         self._stepped_at: float | None = None
         self._plan: list[tuple[tuple[int, ...], list[bool], Any, bool]] = []
         self._planned_for: object = None
         self._device_seconds = 0.0
-
-    @property
-    def is_due(self) -> bool:
-        return self._at_every_update or self._updates >= self._due
 
     def stepped(self) -> None:
         now, self._updates = perf_counter(), self._updates + 1
         if self._stepped_at is not None:
             self._gaps.append(now - self._stepped_at)
         self._stepped_at = now
+        self.is_due = self._at_every_update or self._updates >= self._due
 
     def measure(self, parameters: Sequence[Any]) -> Norms:
-        torch, started = sys.modules["torch"], perf_counter()
+        started = perf_counter()
         gradients = list(map(_gradient, parameters))
         present = list(map(is_not, gradients, repeat(None)))
         gradients = list(compress(gradients, present))
         form = list(map(id, compress(parameters, present))), list(map(_kind, gradients))
         if form != self._planned_for:
             self._sort(*form, gradients)
-        parts = []
-        with torch.no_grad():
-            for owners, chosen, dtype, is_sparse in self._plan:
-                tensors = list(compress(gradients, chosen))
-                tensors = [each.coalesce().values() for each in tensors] if is_sparse else tensors
-                parts.append((owners, torch.stack(torch._foreach_norm(tensors, 2, dtype=dtype))))
+        parts = without_autograd(lambda: self._parts_of(gradients))
         self._costs.append(perf_counter() - started + self._device_seconds)
         if self._updates >= _FIRST_UPDATES:
             allowed = _SHARE * max(_SHORTEST_STEP, min(self._gaps))
             self._due = self._updates + math.ceil(statistics.median_low(self._costs) / allowed)
         return Norms(parts, not self._at_every_update and self._due > self._updates + 1)
+
+    def _parts_of(self, gradients: list[Any]) -> list[tuple[tuple[int, ...], Any]]:
+        torch, parts = sys.modules["torch"], []
+        for owners, chosen, dtype, is_sparse in self._plan:
+            tensors = list(compress(gradients, chosen))
+            tensors = [each.coalesce().values() for each in tensors] if is_sparse else tensors
+            parts.append((owners, torch.stack(torch._foreach_norm(tensors, 2, dtype=dtype))))
+        return parts
 
     def _sort(self, owners: list[int], kinds: list[Any], gradients: list[Any]) -> None:
         """One call takes the gradients of one device and type."""

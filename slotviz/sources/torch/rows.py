@@ -1,5 +1,6 @@
 """What the hooks note at each step. Nothing in it has waited for a device."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -7,7 +8,6 @@ from slotviz.core.events import Value
 from slotviz.core.series import SeriesKey
 from slotviz.sources.torch.norms import Norms
 from slotviz.sources.torch.optimizers import Member
-from slotviz.sources.torch.passes import Passed
 
 
 @dataclass(eq=False, slots=True)
@@ -15,12 +15,15 @@ class Row:
     """One call of an optimizer's step. Any of its numbers may still be a tensor on a device.
 
     `author` has changed the rates. `clips` has the norm that each clipping found, and its limit.
+    `Passes` explains the three that follow `author`.
     """
 
     member: Member
     rates: list[Any]
     author: str
-    passed: Passed
+    passes: int
+    losses: Sequence[Any]
+    leftover: Any
     norms: Norms | None
     clips: list[tuple[Any, float]]
     scale: Any

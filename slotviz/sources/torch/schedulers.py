@@ -7,8 +7,9 @@ the scheduler is looked up once among Python's objects, and then only its count 
 import gc
 import sys
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from types import NoneType
 from typing import Any
 
 from slotviz.core.habits import SchedulerFacts
@@ -34,13 +35,10 @@ class Scheduling:
         """The next step is the first of a segment."""
         self._steps = self.idle = 0
         self._active: int | None = None
+        self.scheduler: Callable[[], Any] = NoneType  # It gives the active one, or None.
         self._first: SchedulerFacts | None = None
         self._latest_pace: float | None = None if is_fresh else 0.0
         self.pace, self.is_alone, self._has_moved = 0.0, True, False
-
-    @property
-    def scheduler(self) -> Any:
-        return None if self._active is None else self._found[self._active]()
 
     def stepping(self) -> None:
         """The optimizer is about to step, or to be skipped."""
@@ -49,9 +47,15 @@ class Scheduling:
         self._steps += 1
         if not self._found:
             return
-        counts = [_count(reference()) for reference in self._found]
         self.idle += self._steps > 1
-        self._has_moved = counts != self._counts
+        count, earlier = getattr(self.scheduler(), "last_epoch", None), self._counts
+        counts = [count]
+        if type(count) is not int or len(earlier) > 1:
+            counts = [_count(reference()) for reference in self._found]
+        elif count - 1 == earlier[0] and self.idle == self.pace == self._latest_pace:
+            self._counts, self._has_moved, self.idle = counts, True, 0  # It keeps its pace.
+            return
+        self._has_moved = counts != earlier
         if self._has_moved:
             self._see_move(counts)
 
@@ -68,10 +72,13 @@ class Scheduling:
             self.is_alone &= len(moved) == 1
             self._latest_pace, self.idle = pace, 0
 
-    def author_of(self, rates: Sequence[Any]) -> str:
+    def author_of(self, rates: list[Any], are_on_device: bool) -> str:
         """Who has set these rates, which differ from the last update's or are on a device."""
-        if not all(isinstance(each, float) for each in rates):
-            return type(self.scheduler).__name__ if self._has_moved and self.scheduler else ""
+        scheduler = self.scheduler()
+        if are_on_device:
+            return type(scheduler).__name__ if self._has_moved and scheduler else ""
+        if len(self._found) == 1 and _last_rates(scheduler) == rates:
+            return type(scheduler).__name__
         author = self._setter_of(rates)
         if author is None and self._searches < _MOST_SEARCHES and self._steps >= self._next_search:
             self._searches, self._next_search = self._searches + 1, 8 * self._steps
@@ -84,7 +91,7 @@ class Scheduling:
         return next((type(s).__name__ for s in setters if _last_rates(s) == list(rates)), None)
 
     def facts(self) -> SchedulerFacts | None:
-        if self._first is None or (count := _count(self.scheduler)) is None:
+        if self._first is None or (count := _count(self.scheduler())) is None:
             return None
         return replace(self._first, count=count, idle=self.idle, updates_per_step=self.pace)
 
@@ -98,14 +105,14 @@ class Scheduling:
         if {id(each) for each in found} != {id(each()) for each in self._found} or not self._steps:
             self._found, self._counts = list(map(weakref.ref, found)), list(map(_count, found))
             self._active, self._first, self.idle, self.pace = None, None, 0, 0.0
-            self.is_alone = True
+            self.is_alone, self.scheduler = True, NoneType
             self._latest_pace = 0.0 if self._steps else self._latest_pace
             if len(found) == 1:
                 self._choose(0, 0)
 
     def _choose(self, index: int, moved_by: int) -> None:
-        self._active = index
-        scheduler, group = self.scheduler, self._optimizer.param_groups[0]
+        self._active, self.scheduler = index, self._found[index]
+        scheduler, group = self.scheduler(), self._optimizer.param_groups[0]
         count, rate = (_count(scheduler) or 0) - moved_by, float(group["lr"])
         # A decay starts at the rate that the optimizer was made with.
         starts = [*_last_rates(scheduler)[:1], *[group.get("initial_lr")] * plans.decays(scheduler)]

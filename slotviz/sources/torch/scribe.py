@@ -119,18 +119,18 @@ class Scribe:
     def _series_of(self, member: Member, rows: list[Row], applied: Array, scales: Array) -> Series:
         tally, every = self._tally(member), np.ones(len(rows), bool)
         tally.updates += int(applied.sum())
-        for leftover in numbers([each.passed.leftover for each in rows]):
+        for leftover in numbers([each.leftover for each in rows]):
             tally.uncleared = tally.uncleared + 1 if leftover else 0
         series = _rates(member, rows)
-        sizes = np.array([len(each.passed.losses) for each in rows])
+        sizes = np.array([len(each.losses) for each in rows])
         if sizes.any():
-            losses = numbers([loss for each in rows for loss in each.passed.losses])
+            losses = numbers([loss for each in rows for loss in each.losses])
             sums = np.bincount(np.repeat(np.arange(len(rows)), sizes), losses, len(rows))
             name = join(
                 LOSS, member.line * (tally.number > min(t.number for t in self.tallies.values()))
             )
             series.append((SeriesKey(name), "applied", Column(sizes > 0, sums / scales)))
-        passes = np.array([each.passed.passes for each in rows])
+        passes = np.array([each.passes for each in rows])
         tally.accumulates |= bool((passes > 1).any()) and len(self.tallies) == 1
         if tally.accumulates:
             series.append(

@@ -12,20 +12,32 @@ Tell = Callable[..., None]
 Undo = Callable[[], object]
 
 
-def passed_over(function: Callable[..., Any]) -> Any:
-    """`torch.compile` leaves this function alone, and still compiles those that it calls."""
-    return sys.modules["torch"].compiler.disable(function, recursive=False)
+def passed_over(function: Any, with_its_calls: bool = False) -> Any:
+    """`torch.compile` leaves this function alone. It still compiles those that it calls, unless
+    they are passed over too. The wrapper of `torch.compiler.disable` would cost each step more."""
+    dynamo = sys.modules["torch"]._C._dynamo.eval_frame
+    skip, default = dynamo._FrameAction.SKIP, dynamo._FrameAction.DEFAULT
+    strategy = dynamo._FrameExecStrategy(skip, skip if with_its_calls else default)
+    dynamo.set_code_exec_strategy(function.__code__, strategy)
+    function._torchdynamo_disable = True  # Or it would be traced as a part of its caller.
+    return function
 
 
-def for_backward(tell: Tell) -> Undo:
+def for_backward(tell: Tell, cleared: list[Any]) -> Undo:
+    """`cleared` may hold parameters. If none has a gradient, the next pass begins untold."""
     torch = sys.modules["torch"]
-    original = torch.autograd.backward
+    original, running_pass = torch.autograd.backward, torch._C._current_graph_task_id
 
     @functools.wraps(original)
     def backward(tensors: Any, *args: Any, **kwargs: Any) -> Any:
-        if torch._C._current_graph_task_id() != -1:  # A checkpointed block, within a pass.
+        if running_pass() != -1:  # A checkpointed block, within a pass.
             return original(tensors, *args, **kwargs)
-        tell("backward_begins")
+        witnesses, cleared[:] = cleared[:], ()
+        is_news = not witnesses
+        for each in witnesses:
+            is_news |= each.grad is not None
+        if is_news:
+            tell("backward_begins")
         result = original(tensors, *args, **kwargs)
         seed = args[0] if args else kwargs.get("grad_tensors")
         tell("backward_ended", tensors if seed is None else None)

@@ -43,6 +43,8 @@ class _Switchboard:
 
     def __init__(self) -> None:
         self.listeners: tuple[Listener, ...] = ()
+        # A sole listener may put parameters here, if a pass that finds them cleared is no news.
+        self.cleared: list[Any] = []
         self._undo: list[Callable[[], object]] = []
         self._sees_clipping = False
         self.has_missed_clipping = False  # Whether it began to see that only at the present step.
@@ -53,42 +55,51 @@ class _Switchboard:
             if not self._undo:
                 self._install()
             self.listeners += (listener,)
+            self.cleared.clear()
 
     def leave(self, listener: Listener) -> None:
         with self._lock:
             self.listeners = tuple(each for each in self.listeners if each is not listener)
+            self.cleared.clear()
             # PyTorch would fail if its hooks changed while it goes through them. So they stay.
             is_busy = any(is_on_stack(thread, _is_step) for thread in sys._current_frames())
             while self._undo and not (self.listeners or is_busy):
                 self._undo.pop()()
 
-    def tell(self, event: str, *arguments: Any) -> None:
-        stop, is_captured = None, is_capturing()
-        for listener in self.listeners:
-            try:
-                if is_captured:
-                    listener.notify("cuda graph", _CAPTURED)
-                else:
-                    getattr(listener, event)(*arguments)
-            except StopTraining as error:  # The other runs must still hear of this event.
-                stop = error
-            except Exception as error:
-                listener.report(error)
-        if stop:
-            raise stop
+    def _teller(self) -> stand_ins.Tell:
+        cuda = sys.modules["torch"].cuda
+
+        def tell(event: str, *arguments: Any) -> None:
+            stop = None
+            is_captured = cuda._initialized and is_capturing()
+            for listener in self.listeners:
+                try:
+                    if is_captured:
+                        listener.notify("cuda graph", _CAPTURED)
+                    else:
+                        getattr(listener, event)(*arguments)
+                except StopTraining as error:  # The other runs must still hear of this event.
+                    stop = error
+                except Exception as error:
+                    listener.report(error)
+            if stop:
+                raise stop
+
+        return _hidden(tell)
 
     def _install(self) -> None:
-        torch = sys.modules["torch"]
-        hooks = importlib.import_module("torch.optim.optimizer")
-        hidden, tell = torch.compiler.disable, torch.compiler.disable(self.tell)
+        hooks, tell = importlib.import_module("torch.optim.optimizer"), self._teller()
+        plain_step = hooks.Optimizer.profile_hook_step(print).__code__
 
         def before_step(optimizer: Any, args: Any, kwargs: Any) -> Any:
             closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
             self.has_missed_clipping = not self._sees_clipping and not _is_in_compiled_code()
             if self.has_missed_clipping:
                 self._follow_clipping(tell)
-            self.tell("step_begins", optimizer, _step_frame(), callable(closure))
-            if not (callable(closure) and self.listeners):
+            frame, has_closure = sys._getframe(1), callable(closure)
+            frame = frame if frame.f_code is plain_step else _step_around(frame)
+            tell("step_begins", optimizer, frame, has_closure)
+            if not (has_closure and self.listeners):
                 return None
             followed = _followed(closure, tell, optimizer)
             if "closure" in kwargs:
@@ -96,23 +107,29 @@ class _Switchboard:
             return (args[0], followed, *args[2:]), kwargs
 
         def after_step(optimizer: Any, args: Any, kwargs: Any) -> None:
-            self.tell("step_ended", optimizer, _step_frame())
+            frame = sys._getframe(1)
+            frame = frame if frame.f_code is plain_step else _step_around(frame)
+            tell("step_ended", optimizer, frame)
 
         self._undo += [
-            hooks.register_optimizer_step_pre_hook(hidden(before_step)).remove,
-            hooks.register_optimizer_step_post_hook(hidden(after_step)).remove,
-            stand_ins.for_backward(tell),
+            hooks.register_optimizer_step_pre_hook(_hidden(before_step)).remove,
+            hooks.register_optimizer_step_post_hook(_hidden(after_step)).remove,
+            stand_ins.for_backward(tell, self.cleared),
             stand_ins.for_scaler(tell),
         ]
         # A step that has been compiled with the clipping in it would be compiled again. So once
         # anything has been, the stand-in waits for a step that is not.
         self._sees_clipping = False
-        if not sys.modules["torch._dynamo.utils"].counters.get("stats"):
+        if not importlib.import_module("torch._dynamo.utils").counters.get("stats"):
             self._follow_clipping(tell)
 
     def _follow_clipping(self, tell: stand_ins.Tell) -> None:
         self._sees_clipping = True
         self._undo += stand_ins.for_clipping(tell)
+
+
+def _hidden(function: Callable[..., Any]) -> Any:
+    return stand_ins.passed_over(function, with_its_calls=True)
 
 
 def _followed(closure: Callable[..., Any], tell: stand_ins.Tell, optimizer: Any) -> Any:
@@ -134,8 +151,8 @@ def _is_step(frame: FrameType) -> bool:
     return is_wrapper and frame.f_globals["__name__"] == "torch.optim.optimizer"
 
 
-def _step_frame() -> FrameType:
-    frame = sys._getframe(2)
+def _step_around(frame: FrameType) -> FrameType:
+    """`torch.compile` cuts that function into pieces, each with a frame of its own."""
     while frame.f_back and not _is_step(frame):
         frame = frame.f_back
     return frame

@@ -14,6 +14,7 @@ class _Shelf:
 
 
 _shelf = _Shelf()
+shelved = vars(_shelf)
 
 
 def is_compiling() -> bool:
@@ -29,8 +30,8 @@ def shelve(name: str, value: Any, variable: Any) -> None:
 
 def take_shelved() -> Iterator[tuple[str, str | int | None, Any]]:
     """Each tap's name, the path or identity of its variable, and its value."""
-    while held := vars(_shelf):
-        key, value = held.popitem()
+    while shelved:
+        key, value = shelved.popitem()
         name, _, where = key.rpartition("\n")
         yield name, int(where[1:]) if where.startswith("#") else where or None, value
 

@@ -2,13 +2,16 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from slotviz.core.interrupts import with_cleanup
 from slotviz.core.layout import Array
+
+T = TypeVar("T")
 
 
 @lru_cache(maxsize=1024)
@@ -24,7 +27,8 @@ def is_torch(value: object, *class_names: str) -> bool:
 
 
 def is_tensor(value: object) -> bool:
-    return is_torch(value, "Tensor")
+    kind: Any = type(value)
+    return "Tensor" in _lineage(kind)
 
 
 def is_readable(value: Any) -> bool:
@@ -61,15 +65,30 @@ def as_array(value: Any) -> Array:
     return to_array(value) if is_tensor(value) else np.asarray(value)
 
 
+def without_autograd(work: Callable[[], T]) -> T:
+    """An interrupt at the end of a `no_grad` block would leave autograd off for the user."""
+    torch = sys.modules["torch"]
+    was_enabled = torch.is_grad_enabled()
+
+    def run() -> T:
+        torch.set_grad_enabled(False)
+        return work()
+
+    return with_cleanup(run, lambda: torch.set_grad_enabled(was_enabled))
+
+
+def _joined(tensors: Sequence[Any]) -> Any:
+    return without_autograd(lambda: sys.modules["torch"].cat([e.reshape(-1) for e in tensors]))
+
+
 def fetched(tensors: Sequence[Any]) -> list[Array]:
     """Copies of small tensors, with one transfer for each device and type."""
-    torch, kinds = sys.modules["torch"], defaultdict(list)
+    kinds = defaultdict(list)
     for index, tensor in enumerate(tensors):
         kinds[tensor.device, tensor.dtype].append(index)
     arrays: dict[int, Array] = {}
     for indices in kinds.values():
-        with torch.no_grad():
-            joined, start = to_array(torch.cat([tensors[i].reshape(-1) for i in indices])), 0
+        joined, start = to_array(_joined([tensors[index] for index in indices])), 0
         for index in indices:
             end = start + tensors[index].numel()
             arrays[index], start = joined[start:end].reshape(tuple(tensors[index].shape)), end

@@ -1,18 +1,15 @@
 """The tracker of a PyTorch loop. It listens to the switchboard, and notes a row for each step."""
 
 import statistics
-import threading
 from collections import deque
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import replace
 from time import perf_counter
 from types import FrameType
 from typing import Any
 
 from slotviz.core.events import Event, Value
 from slotviz.core.habits import Habits
-from slotviz.core.interfaces import Host, TrainingCall
-from slotviz.core.interrupts import is_on_stack
+from slotviz.core.interfaces import Host
 from slotviz.core.layout import Array
 from slotviz.core.series import SeriesKey
 from slotviz.core.setup import LoopFacts
@@ -24,13 +21,15 @@ from slotviz.sources.torch.norms import NormMeter
 from slotviz.sources.torch.plans import plan_of
 from slotviz.sources.torch.roster import Roster
 from slotviz.sources.torch.rounds import Rounds
-from slotviz.sources.torch.rows import Item, Noted, Row
+from slotviz.sources.torch.rows import Item, Noted, Reloaded, Row
 from slotviz.sources.torch.scribe import Scribe
 from slotviz.sources.torch.source import TorchSource
 from slotviz.sources.torch.switchboard import SWITCHBOARD
 from slotviz.sources.torch.tensors import is_capturing, kept
+from slotviz.sources.torch.turns import Turn
 
 _MOST_WAITING, _IDLE_CHECK = 4096, 10
+_MOST_SHARING = 64  # Steps in one turn. Only between two does the engine ask `must_drain`.
 _CHANGED_UNSEEN = (
     "Your loop changes the gradients between backward and the step, in another way than by an "
     "uncompiled clip_grad_norm_. So the gradient norms are those after your own clipping or other "
@@ -38,19 +37,12 @@ _CHANGED_UNSEEN = (
 )
 
 
-@dataclass(eq=False)
-class _Step:
-    """A call of a followed optimizer's step that is under way."""
-
-    follower: Follower
-    frame: FrameType
-    call: TrainingCall
-    row: Row | None = None
-    noted: list[Noted] = field(default_factory=list)
-
-
 class TorchTracker:
-    """The `Tracker` of a `TorchSource`, and a `Listener` of the switchboard."""
+    """The `Tracker` of a `TorchSource`, and a `Listener` of the switchboard.
+
+    A real step leaves the caches cold, so each call that an ordinary one makes here costs some
+    microseconds. That is why conditions stand before calls, and not within them.
+    """
 
     host: Host
     roster: Roster
@@ -62,12 +54,18 @@ class TorchTracker:
         self._outbox: Outbox[Item] = Outbox()
         self._scribe = Scribe(source.known_path, self._is_dense)
         self._offered = self._scribe
-        self._step: _Step | None = None
+        # Of the step that is under way, or that was cut short.
+        self._stepping: Follower | None = None
+        self._turn: Turn | None = None
+        self._row: Row | None = None
+        self._noted: list[Noted] = []
+        self._resting: Turn | None = None
         self._scaled: list[Follower] = []  # Those that a GradScaler has yet to step.
         self._site: call_site.Site = {}
         self._wants_site = self._awaits_step = self._is_urgent = False
         self._halts_late = self._was_alarming = self._has_begun = False
         self._planned_for: object = None
+        self._plan_checked_for: object = None
         self._coverage: tuple[object, Habits] = None, Habits()
         self._spent, self._costs = 0.0, deque[float](maxlen=31)
 
@@ -89,19 +87,22 @@ class TorchTracker:
     def close(self) -> None:
         SWITCHBOARD.leave(self)
         self.roster.close()
-        self._step, self._scaled, self._planned_for = None, [], None
+        self._stepping = self._turn = self._resting = self._row = None
+        self._scaled, self._noted, self._planned_for = [], [], None
         self._scribe = self._offered = self._scribe.copy([])
         self._outbox, self._coverage = Outbox(), (None, Habits())
 
     @property
     def is_in_step(self) -> bool:
-        return self._step is not None and self._step.call.is_open()
+        return (turn := self._turn) is not None and turn.is_running()
 
     @property
     def is_updating(self) -> bool:
-        return self._step is not None and self._step.row is not None and self.is_in_step
+        return self._row is not None and self.is_in_step
 
     def backward_begins(self) -> None:
+        if self._row is not None:
+            self._keep_interrupted_update()
         if self._halts_late:
             self.host.halt_if_due()
         started = perf_counter()
@@ -114,7 +115,8 @@ class TorchTracker:
     def backward_ended(self, loss: Any) -> None:
         started, self._awaits_step = perf_counter(), True
         for gradients in self.roster.gradients:
-            gradients.pass_ended(loss)
+            if gradients.passes.ended(loss) and gradients.has_looked:
+                gradients.forget()
         self._spent += perf_counter() - started
 
     def clipping(self, parameters: list[Any], limit: float, norm: Any) -> None:
@@ -124,6 +126,7 @@ class TorchTracker:
         self._spent += perf_counter() - started
 
     def scaled_step_begins(self, scaler: Any, optimizer: Any) -> None:
+        self._keep_interrupted_update()
         for follower in self.roster.followers.values():
             follower.scale = None  # An error may have ended the last call.
         if scaler.is_enabled():
@@ -140,18 +143,20 @@ class TorchTracker:
                     self._add(follower, follower.row(is_skipped=True))
 
     def step_begins(self, optimizer: Any, frame: FrameType, has_closure: bool) -> None:
-        if self.is_in_step:  # A subclass calls the step of its base, or a closure steps another.
-            return
+        if self._turn is not None:
+            if self.is_in_step:  # A subclass calls its base's step, or a closure steps another.
+                return
+            self._keep_interrupted_update()
         started, self._awaits_step = perf_counter(), False
-        self.roster.meet(optimizer)
-        if (follower := self.roster.followers.get(id(optimizer))) is None:
-            if self.roster.foreign_updates == _IDLE_CHECK:
-                self.host.catch_up()
+        SWITCHBOARD.cleared.clear()  # No pass may have come since the last step.
+        follower = self.roster.followers.get(id(optimizer)) or self._meet(optimizer)
+        if follower is None:
             return
         if self._halts_late and (has_closure or not follower.gradients.passes.count):
             self.host.halt_if_due()
             started = perf_counter()
-        self._look_for_reload(follower, was_cut_short=self._step is not None)
+        if reloaded := follower.reloaded(self._stepping is not None):
+            self._take_reload(reloaded)
         if self._wants_site or not follower.steps:
             self._site = call_site.here()
         if not self._has_begun:  # The weights may have been loaded meanwhile.
@@ -159,56 +164,98 @@ class TorchTracker:
             self.host.begin_training()
         if len(self.roster.followers) > 1:
             self.rounds.step_begins(id(optimizer), set(self.roster.followers))
-        is_running = partial(is_on_stack, threading.get_ident(), lambda each: each is frame)
-        self._step = step = _Step(follower, frame, self.host.training_call(is_running))
-        step.row = None if has_closure else follower.row()
+        turn, self._resting, self._turn = self._resting, None, None
+        self._row, self._noted = None if has_closure else follower.row(), []
         self._spent += perf_counter() - started
-        step.call.__enter__()
+        if turn is not None and turn.resume(frame, started):
+            self._stepping, self._turn = follower, turn
+        else:
+            turn = Turn(self.host, frame)
+            self._stepping, self._turn = follower, turn
+            turn.begin()
+
+    def _meet(self, optimizer: Any) -> Follower | None:
+        self.roster.meet(optimizer)
+        follower = self.roster.followers.get(id(optimizer))
+        if follower is None and self.roster.foreign_updates == _IDLE_CHECK:
+            self.host.catch_up()
+        return follower
 
     def closure_ended(self, optimizer: Any) -> None:
         """Only its first call is at the weights that the update starts from."""
-        step, started, self._awaits_step = self._step, perf_counter(), False
-        if step and step.row is None and step.follower.member.optimizer is optimizer:
-            step.row = step.follower.row()
+        follower, started, self._awaits_step = self._stepping, perf_counter(), False
+        if follower and self._row is None and follower.member.optimizer is optimizer:
+            self._row = follower.row()
         self._spent += perf_counter() - started
 
     def step_ended(self, optimizer: Any, frame: FrameType) -> None:
-        step, started = self._step, perf_counter()
-        if step is None or step.frame is not frame:
+        follower, turn, started = self._stepping, self._turn, perf_counter()
+        if follower is None or turn is None or turn.frame is not frame:
             return
-        follower = step.follower
+        scheduling, is_alone = follower.scheduling, len(self.roster.followers) == 1
+        scheduler, may_rest = scheduling.scheduler(), False
         # A stop here would leave a scaler or a scheduler half a step behind the optimizer.
-        self._halts_late = follower.scale is not None or follower.scheduling.scheduler is not None
+        self._halts_late = follower.scale is not None or scheduler is not None
+        self._row = row = self._row or follower.row()
+        self._add(follower, row)
         try:
-            self._take_compiled_taps()
-            row = step.row or follower.row()
-            self._add(follower, row)
-            for each in step.noted:
-                self._outbox.put(each)
+            if taps.shelved:
+                self._take_compiled_taps()
+            if self._noted:
+                self._add_noted()
             self._costs.append(self._spent + perf_counter() - started)
+            may_rest = is_alone and not self._is_urgent and follower.steps % _MOST_SHARING > 0
         finally:
-            self._step, self._spent = None, 0.0
-            step.call.__exit__(None, None, None)
-        self.rounds.step_ended()
-        self._plan(follower, row)
-        if not self._halts_late:
-            self.host.halt_if_due()
+            self._stepping = self._turn = self._row = None
+            self._spent = 0.0
+            if may_rest and turn.rest(started):
+                self._resting = turn
+            else:
+                turn.end()
+        era = follower.steps.bit_length()
+        basis = id(scheduler), scheduling.pace, scheduling.is_alone, row.author, era
+        if self._resting is None:
+            self.rounds.step_ended()
+        if basis != self._plan_checked_for:
+            self._plan(follower, row)
+            self._plan_checked_for = basis
+        if self._resting is None:  # With a breakpoint, no turn rests.
+            if not self._halts_late:
+                self.host.halt_if_due()
+        elif follower.gradients.passes.were_dropped and len(SWITCHBOARD.listeners) == 1:
+            SWITCHBOARD.cleared += follower.gradients.passes.witnesses
+
+    def _keep_interrupted_update(self) -> None:
+        """Whatever comes next finishes the notes on a step that has updated and then failed."""
+        follower, turn, row = self._stepping, self._turn, self._row
+        if follower and turn and row and turn.was_cut_short_after_update():
+            self._add(follower, row)
+            self._add_noted()
+            self._stepping = self._turn = self._row = None
+
+    def _add_noted(self) -> None:
+        for index, each in enumerate(self._noted):
+            self._outbox.put(each, (self._row, index))
 
     def _add(self, follower: Follower, row: Row) -> None:
-        self._outbox.put(row)
+        """It is harmless to repeat."""
+        self._outbox.put(row, row)
         self._is_urgent |= row.is_alarming and not self._was_alarming
         self._was_alarming, follower.scale = row.is_alarming, None
         self.roster.foreign_updates = self.roster.foreign_optimizers = 0
         follower.stepped()
 
-    def _look_for_reload(self, follower: Follower, was_cut_short: bool = False) -> None:
-        if reloaded := follower.reloaded(was_cut_short):
-            self._outbox.put(reloaded)
-            self._is_urgent = True
+    def _look_for_reload(self, follower: Follower) -> None:
+        if reloaded := follower.reloaded():
+            self._take_reload(reloaded)
+
+    def _take_reload(self, reloaded: Reloaded) -> None:
+        self._outbox.put(reloaded)
+        self._is_urgent = True
 
     def _plan(self, follower: Follower, row: Row) -> None:
         """Makes the plan again whenever the run has doubled, or what it rests on has changed."""
-        scheduling, scheduler = follower.scheduling, follower.scheduling.scheduler
+        scheduling, scheduler = follower.scheduling, follower.scheduling.scheduler()
         if (scheduler is None and self._planned_for is None) or len(self.roster.followers) > 1:
             return
         is_overruled = bool(row.author) and row.author != type(scheduler).__name__
@@ -223,9 +270,10 @@ class TorchTracker:
         """It is for the step that is under way, or else for the latest or the next. That depends
         on where the running line stands, and on whether a backward pass is waiting for its step."""
         self._wants_site = True
-        if self._step and self.is_in_step:
-            self._step.noted.append(Noted(key, value, False))
+        if self.is_in_step:
+            self._noted.append(Noted(key, value, False))
         else:
+            self._keep_interrupted_update()
             self._outbox.put(
                 Noted(key, value, self._awaits_step or call_site.is_before(self._site))
             )
@@ -264,8 +312,9 @@ class TorchTracker:
             self.host.halt_if_due()
 
     def drain(self) -> list[Event]:
+        self._keep_interrupted_update()
         followers, self._is_urgent = list(self.roster.followers.values()), False
-        for follower in () if self._step else followers:
+        for follower in () if self._stepping else followers:
             self._look_for_reload(follower)
         self.source.catalog()
         items = self._outbox.offer()
@@ -275,7 +324,7 @@ class TorchTracker:
             self._coverage = key, self.roster.coverage(self.source.inventory)
         if self._wants_norms and any(each.is_changed_unseen for each in followers):
             self.notify("gradients", _CHANGED_UNSEEN)
-        schedulers = ((each.member, each.scheduling.scheduler) for each in followers)
+        schedulers = ((each.member, each.scheduling.scheduler()) for each in followers)
         self.source.rate_authors = {member: type(s).__name__ for member, s in schedulers if s}
         return [*events, self._facts(followers, scribe)]
 
