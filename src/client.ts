@@ -33,6 +33,9 @@ export interface Answer<K extends Kind> {
   rest: number;
 }
 
+/** How much of the user's attention a view has. The kernel sends its state less often to one with less. */
+export type Attention = "used" | "seen" | "hidden";
+
 // Longer than a slow training step. A request that outlives it is given up, and asked anew.
 const TIMEOUT = 30_000;
 const ORDERS: Kind[] = ["control", "report", "replay"];
@@ -50,6 +53,7 @@ export class Client {
   // Every view of a run hears every reply.
   private readonly prefix = Math.random().toString(36).slice(2);
   private sent = 0;
+  private attention: Attention | null = null;
   private readonly stop;
 
   constructor(
@@ -108,7 +112,18 @@ export class Client {
     return { result: (reply.result ?? null) as Results[K] | null, rest: reply.rest * 1000 };
   }
 
+  /** Call it in an effect, since it reads the connection. */
+  attend(level: Attention): void {
+    // A kernel that has just come within reach must be told anew.
+    const told = this.connection.value === "live" ? level : null;
+    if (told === this.attention) return;
+    this.attention = told;
+    if (told && this.transport?.host !== "report")
+      this.transport?.send({ kind: "attention", view: this.prefix, level });
+  }
+
   dispose(): void {
+    this.attend("hidden");
     this.stop?.();
     this.giveUp();
   }

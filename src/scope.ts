@@ -32,6 +32,11 @@ export class Scope {
     return () => clearTimeout(timer);
   }
 
+  /** Runs once what has been drawn so far is on screen. */
+  afterPaint(run: () => void): void {
+    requestAnimationFrame(() => this.timeout(0, run));
+  }
+
   listen<E extends Event>(target: EventTarget, type: string, listener: (event: E) => void): void {
     target.addEventListener(type, listener as EventListener, true);
     this.onDispose(() => target.removeEventListener(type, listener as EventListener, true));

@@ -9,6 +9,7 @@ import type { Box, Inspection, Stat, Variable } from "./protocol";
 import { createReplays } from "./replays";
 import type { Scale } from "./scales";
 import type { Scope } from "./scope";
+import { settled } from "./settled";
 import { steady } from "./steady";
 import { stepRange } from "./step-range";
 
@@ -141,12 +142,17 @@ export function createModel(scope: Scope, client: Client, choices: Choices) {
           },
     () => (isLive.value ? null : [revisions().frames, replayed.value]),
   );
+  // Other answers would take the kernel's and the page's time while a click's frame is drawn.
+  const opened = settled(scope, path, () => held.value?.variable);
   const live = feed(
     scope,
     client,
     "inspection",
     () =>
-      isLive.value && path.value !== null && choices.tab.value === "Layer"
+      isLive.value &&
+      path.value !== null &&
+      path.value === opened.value &&
+      choices.tab.value === "Layer"
         ? {
             variable: path.value,
             live: true,
@@ -174,13 +180,11 @@ export function createModel(scope: Scope, client: Client, choices: Choices) {
     if (JSON.stringify(zoomed) !== JSON.stringify(windows.peek())) windows.value = zoomed;
   });
 
-  // It is asked only once a click's heatmaps have come, so that they do not wait for it.
-  const inspected = computed(() => inspection.value?.variable ?? null);
   const timeline = feed(
     scope,
     client,
     "timeline",
-    () => ({ span: choices.span.value, variable: inspected.value }),
+    () => ({ span: choices.span.value, variable: opened.value }),
     () => [revisions().series, revisions().frames, replays.revision.value],
   );
   // A step that the saved copy lacks must not stay selected above another step's heatmaps.

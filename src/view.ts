@@ -70,6 +70,9 @@ export function mount(
   root.classList.toggle("sv-compares", compares);
   followPage(scope, model, root);
   followAttention(scope, root);
+  scope.effect(() =>
+    client.attend(scope.visible.value ? (scope.attended.value ? "used" : "seen") : "hidden"),
+  );
   followKeyboard(scope, root, menu.open);
   followWidth(scope, model, root);
   host.append(root);

@@ -10,6 +10,7 @@ const HANDOVER = 60;
 export class Sketch {
   readonly element = el("canvas", "sv-sketch", { hidden: "" });
   private subject: string | undefined;
+  private frame = 0;
   private timer: ReturnType<typeof setTimeout> | undefined;
 
   constructor(
@@ -32,7 +33,11 @@ export class Sketch {
     this.show(true);
     if (isNew) {
       clearTimeout(this.timer);
-      this.timer = setTimeout(() => this.finish(), HANDOVER);
+      cancelAnimationFrame(this.frame);
+      // Counted from now, plotly could start before a busy page has shown the sketch.
+      this.frame = requestAnimationFrame(() => {
+        this.timer = setTimeout(() => this.finish(), HANDOVER);
+      });
     }
     return true;
   }
@@ -45,6 +50,7 @@ export class Sketch {
 
   remove(): void {
     clearTimeout(this.timer);
+    cancelAnimationFrame(this.frame);
     this.show(false);
   }
 

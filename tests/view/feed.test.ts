@@ -3,10 +3,14 @@ import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { Client } from "../../src/client";
 import { feed } from "../../src/feed";
 import { Scope } from "../../src/scope";
+import { settled } from "../../src/settled";
 import stored from "../fixtures/output-v1.json";
 
 beforeEach(() => vi.useFakeTimers());
-afterEach(() => vi.useRealTimers());
+afterEach(() => {
+  vi.useRealTimers();
+  vi.unstubAllGlobals();
+});
 
 function training() {
   const sent = [];
@@ -88,4 +92,44 @@ test("when the kernel is lost, the saved copy answers", async () => {
     "momentum",
     "velocity",
   ]);
+});
+
+test("other requests wait until a click's answer is on screen, but not for a lost one", async () => {
+  vi.stubGlobal("requestAnimationFrame", (run) => setTimeout(run, 16));
+  const [chosen, answered] = [signal("a"), signal("a")];
+  const opened = settled(new Scope(), chosen, () => answered.value);
+  const after = async (milliseconds) => {
+    await vi.advanceTimersByTimeAsync(milliseconds);
+    return opened.value;
+  };
+  chosen.value = "b";
+  expect(await after(50)).toBe("a");
+  answered.value = "b";
+  expect([await after(10), await after(10)]).toEqual(["a", "b"]);
+  chosen.value = "c";
+  expect([await after(240), await after(20)]).toEqual(["b", "c"]);
+});
+
+test("the kernel hears each change of attention once, and again after a reconnection", () => {
+  const [told, level, scope] = [[], signal("used"), new Scope()];
+  let listener = null;
+  const client = new Client(stored, {
+    host: "lab",
+    send: (content) => content.kind === "attention" && told.push(content.level),
+    listen: (given) => {
+      listener = given;
+      return () => {};
+    },
+  });
+  const push = () => listener.message({ type: "state", state: { ...client.state.value } });
+  scope.effect(() => client.attend(level.value));
+  expect(told).toEqual([]);
+  push();
+  push();
+  level.value = "seen";
+  listener.reachable(false);
+  push();
+  scope.dispose();
+  client.dispose();
+  expect(told).toEqual(["used", "seen", "seen", "hidden"]);
 });

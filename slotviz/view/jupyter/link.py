@@ -1,6 +1,7 @@
 """A run's outputs in a notebook, and the messages that keep them current."""
 
 import base64
+import math
 import time
 import uuid
 from typing import Any, Literal
@@ -18,7 +19,8 @@ from slotviz.view.providers.provider import ViewProvider
 
 _WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
 # Seconds between pushes. Jupyter's server drops output beyond 1,000 messages a second.
-_STATE_INTERVAL, _COPY_INTERVAL, _OUTPUT_INTERVAL = 0.22, 1.0, 30.0
+_STATE_INTERVALS = {"used": 0.22, "seen": 1.0, "hidden": 5.0}
+_COPY_INTERVAL, _OUTPUT_INTERVAL = 1.0, 30.0
 _BRIEF_VARIABLES = 20
 
 
@@ -37,7 +39,9 @@ class Link:
         self._pushed_status: object = None
         self._pushed: messages.RunState | None = None
         self._published: object = None
-        self._next_state = self._next_copy = 0.0
+        self._intervals: dict[str, float] = {}  # How often each view wants the state, by its id.
+        self._state_interval = _STATE_INTERVALS["used"]
+        self._last_state = self._next_copy = -math.inf
         self._next_output = time.monotonic() + _OUTPUT_INTERVAL
         for part in provider.parts:
             part.on_progress.append(self._progress)
@@ -160,10 +164,22 @@ class Link:
             self._seen_as_widget |= content.get("host") == "widget"
             self._note_view("answers")
             self._push_state()
+        elif content.get("kind") == "attention":
+            self._heed(str(content.get("view")), str(content.get("level")))
         else:
             service.answer(self._provider, content, self._send)
             if content.get("kind") in ("control", "replay"):
                 self._push_state()
+
+    def _heed(self, view: str, level: str) -> None:
+        """The view that gets the most attention sets the pace of all."""
+        slowest, before = _STATE_INTERVALS["hidden"], self._state_interval
+        self._intervals[view] = _STATE_INTERVALS.get(level, slowest)
+        self._intervals = {key: each for key, each in self._intervals.items() if each < slowest}
+        if self._channel.works:  # Or a view that comes back into sight could not say so.
+            self._state_interval = min(self._intervals.values(), default=slowest)
+        if self._state_interval < before:
+            self._push_state(if_changed=True)
 
     def _send(self, message: messages.Message) -> None:
         if self._widget is not None:
@@ -183,12 +199,9 @@ class Link:
     def _progress(self) -> None:
         self._channel.pump()
         now = time.monotonic()
-        if now < self._next_state and self._pushed_status == self._status():
+        if now < self._last_state + self._state_interval and self._pushed_status == self._status():
             return
-        self._next_state, training = (
-            now + _STATE_INTERVAL,
-            self._provider.history.status == "training",
-        )
+        self._last_state, training = now, self._provider.history.status == "training"
         self._push_state(if_changed=training)
         if not training:
             return

@@ -68,7 +68,8 @@ class RecordingProvider(ViewProvider):
             self.poll()
             history = self._history
             revision = self._reader.head, self.job, history.notices.get(FILE_NOTICE)
-            if announced != revision:
+            # A listener may pass over a call while the job trains, so it must get another.
+            if announced != revision or history.status == "training":
                 announced = revision
                 for listener in self.on_progress[:]:
                     listener()
