@@ -5,12 +5,15 @@ import type { Segment, Values } from "./protocol";
 // `toLocaleString` would make a formatter at every call.
 export const whole = new Intl.NumberFormat("en-US").format;
 
+const grouped = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 21 }).format;
+
 export function number(value: number, digits = 3): string {
   if (Number.isNaN(value)) return "NaN";
   if (!Number.isFinite(value)) return value > 0 ? "+∞" : "-∞";
   const rounded = Number(value.toPrecision(digits));
   const size = Math.abs(rounded);
-  return size !== 0 && (size < 1e-3 || size >= 1e6) ? rounded.toExponential() : String(rounded);
+  if (size !== 0 && (size < 1e-3 || size >= 1e6)) return rounded.toExponential();
+  return size < 1000 ? String(rounded) : grouped(rounded);
 }
 
 /** The shortest text that names the stored value and no other. */

@@ -17,6 +17,9 @@ export function distinctLabels(paths: readonly string[], most: number): string[]
       before += word;
     }
   }
+  // The name of a backbone that holds nearly all says little, though it has rivals.
+  const bulk = split[split.length >> 1]?.[0];
+  const isBulk = split.filter(([first]) => first === bulk).length > 0.8 * split.length;
   return split.map((words, index) => {
     if ((paths[index] as string).length <= most) return words.join("");
     let before = "";
@@ -37,7 +40,9 @@ export function distinctLabels(paths: readonly string[], most: number): string[]
     // A layer's name has no variable at its end.
     const isLayer = !paths[index]?.includes("/") && leading.some(({ rivals }) => rivals.size > 1);
     for (const part of isLayer ? parts : leading) {
-      if (part.rivals.size === 1 && !/\d/.test(part.word) && text().length > most) part.length = 0;
+      const isNeedless =
+        part.rivals.size === 1 || (isBulk && part === parts[0] && part.word === bulk);
+      if (isNeedless && !/\d/.test(part.word) && text().length > most) part.length = 0;
     }
     const shorten = (among: typeof parts, least: number) => {
       if (text().length <= most) return;

@@ -137,11 +137,15 @@ export interface ComparedRun {
 }
 /**
  * Where a series has ended, and its lowest finite value with the step of that.
+ *
+ * Each noise is the standard error of that value, where the series is long enough to tell.
  */
 export interface Course {
   last: number;
   best: number | null;
   bestStep: number | null;
+  lastNoise?: number | null;
+  bestNoise?: number | null;
 }
 /**
  * Which positions can be replayed, and how the latest order stands. `snapshot` is the one whose

@@ -18,6 +18,9 @@ export interface Row {
 // A tree with more variables than this starts folded.
 const SMALL = 16;
 
+/** In pixels. Deep levels take less, to leave room for the names. */
+export const indent = (depth: number) => 5 * (depth + Math.min(depth, 4));
+
 export function treeRows(
   variables: Variable[],
   filter: string,
@@ -33,9 +36,7 @@ export function treeRows(
     for (const [depth, name] of variable.layers.entries()) {
       const key: string = `${parent ?? ""}${name}/`;
       if (!layers.has(key)) {
-        const byDefault = variables.length <= SMALL || Boolean(selected?.path.startsWith(key));
-        const open = text !== "" || (expanded.get(key) ?? byDefault);
-        const row = { key, name, depth, parent, variables: [], open };
+        const row = { key, name, depth, parent, variables: [], open: false };
         layers.set(key, row);
         children.set(key, []).get(parent)?.push(row);
       }
@@ -52,6 +53,12 @@ export function treeRows(
       open: null,
     });
   }
+  for (const row of layers.values()) {
+    // A folded backbone would leave the tree all but empty.
+    const isBulk = 2 * row.variables.length > variables.length;
+    const byDefault = variables.length <= SMALL || isBulk || selected?.path.startsWith(row.key);
+    row.open = text !== "" || (expanded.get(row.key) ?? Boolean(byDefault));
+  }
   const visible = (key: string | null): Row[] =>
     (children.get(key) ?? []).flatMap((row) => (row.open ? [row, ...visible(row.key)] : [row]));
   return visible(null);
@@ -62,7 +69,7 @@ export function shortNames(rows: Row[], most: number): Map<string, string> {
   const families = new Map<string | null, Row[]>();
   for (const row of rows) families.get(row.parent)?.push(row) ?? families.set(row.parent, [row]);
   const entries = [...families.values()].flatMap((siblings) => {
-    const room = most - 1.5 * Math.min(siblings[0]?.depth ?? 0, 5);
+    const room = most - 0.15 * indent(siblings[0]?.depth ?? 0);
     const names = siblings.map(({ name }) => name);
     if (new Set(names.map((name) => name.slice(0, room - 1))).size === names.length) return [];
     const labels = distinctLabels(names, room);

@@ -14,6 +14,7 @@ from slotviz.core.paths import Namer
 from slotviz.core.text import table, type_name
 from slotviz.view.comparison_replies import compared_run
 from slotviz.view.figures import files
+from slotviz.view.numbers import readable
 from slotviz.view.providers.comparison import ComparisonProvider
 from slotviz.view.providers.provider import ViewProvider
 
@@ -70,7 +71,7 @@ class Comparison(Shown):
             ["", *compared.labels],
             ["step", *(f"{each.step:,}" for each in compared.histories)],
             *(
-                [name, *(f"{course.last:.4g}" if course else "–" for course in each)]
+                [name, *(readable(course.last, 4) if course else "–" for course in each)]
                 for name, each in courses.items()
                 if any(each)
             ),

@@ -2,12 +2,16 @@
 
 import numpy as np
 
-from slotviz.analysis.level import levels
-from slotviz.core.series import LOSS, VALIDATION_LOSS
+from slotviz.analysis.level import levels, window
+from slotviz.core.layout import Array
+from slotviz.core.series import LOSS, SOURCES, VALIDATION_LOSS
 from slotviz.history.frames import Frame
 from slotviz.history.state import HistoryState
 from slotviz.view import data, messages, replies
 from slotviz.view.compared_runs import ComparedRuns
+
+# How many values it takes to judge their scatter, and how many are used if there are more.
+_FEWEST_VALUES, _ENOUGH_VALUES = 5, 12
 
 
 def state(compared: ComparedRuns) -> messages.RunState:
@@ -40,7 +44,22 @@ def _course(history: HistoryState, name: str) -> messages.Course | None:
     if not np.isfinite(values[lowest]):
         return messages.Course(float(values[-1]), None, None)
     step = history.step_at(points["position"][-len(values) :][lowest])
-    return messages.Course(float(values[-1]), float(values[lowest]), step)
+    course = messages.Course(float(values[-1]), float(values[lowest]), step)
+    if SOURCES.index("mean") not in points["source"]:  # A running mean hides the batches' scatter.
+        count = window(points["value"]) if name == LOSS else 1
+        course.last_noise = _noise(points["value"], len(points), count)
+        course.best_noise = _noise(points["value"], int(lowest) + count, count)
+    return course
+
+
+def _noise(values: Array, end: int, count: int) -> float | None:
+    """The standard error of the mean of the `count` values before `end`."""
+    enough = max(count, _ENOUGH_VALUES)
+    near = values[max(0, end - enough) :][:enough].astype(float)
+    if len(near) < _FEWEST_VALUES or not np.isfinite(near).all():
+        return None
+    # Second differences leave a trend out, and have six times the values' variance.
+    return float(np.sqrt(np.mean(np.diff(near, 2) ** 2) / 6 / count))
 
 
 def catalog(compared: ComparedRuns) -> messages.Catalog:

@@ -59,11 +59,16 @@ class Controls(_Message):
 
 
 class Course(_Message):
-    """Where a series has ended, and its lowest finite value with the step of that."""
+    """Where a series has ended, and its lowest finite value with the step of that.
+
+    Each noise is the standard error of that value, where the series is long enough to tell.
+    """
 
     last: float
     best: float | None
     best_step: int | None
+    last_noise: float | None = None
+    best_noise: float | None = None
 
 
 class ComparedRun(_Message):

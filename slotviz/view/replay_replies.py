@@ -9,8 +9,10 @@ from msgspec import structs
 
 from slotviz.core.layout import Array
 from slotviz.core.series import LEARNING_RATE, LOSS
+from slotviz.core.text import plain
 from slotviz.history.state import HistoryState
 from slotviz.view import data, messages
+from slotviz.view.numbers import readable
 from slotviz.view.smoothing import moved_within
 
 _MOST_PIXELS, _MOST_LISTED, _STRIP_WIDTH, _MOST_LETTERS = 128, 12, 32, 300
@@ -28,7 +30,7 @@ def sample(caption: str, values: Array, label: Array | None) -> messages.Sample:
     with np.errstate(over="ignore"):
         numbers = values.astype(np.float32)
     finite, bad = numbers[np.isfinite(numbers)], int((~np.isfinite(numbers)).sum())
-    facts = [f"from {finite.min():.3g} to {finite.max():.3g}"] if finite.size else []
+    facts = [f"from {readable(finite.min())} to {readable(finite.max())}"] if finite.size else []
     facts += [f"{bad:,} not finite"] if bad else []
     text = _listed(numbers) if numbers.size <= _MOST_LISTED else ", ".join(facts)
     planes = [_shrunk(plane) for plane in _planes(numbers)] if numbers.size else []
@@ -36,7 +38,7 @@ def sample(caption: str, values: Array, label: Array | None) -> messages.Sample:
 
 
 def _listed(values: Array) -> str:
-    return ", ".join("NaN" if math.isnan(v) else f"{v:.4g}" for v in values.ravel().tolist())
+    return ", ".join("NaN" if math.isnan(v) else plain(v, 4) for v in values.ravel().tolist())
 
 
 def _label_text(label: Array) -> str:

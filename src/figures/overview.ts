@@ -51,10 +51,12 @@ export function binned(overview: Overview, { segments, range, left }: StepAxis, 
       const x = range[0] + (bin + 0.5) * size;
       const near = nearest(positions, x);
       const options = [near, near + (at(positions, near) < x ? 1 : -1)];
-      const column = options.find(
-        (each) => each in positions && segmentAt(at(positions, each)) === segmentAt(x + 0.5),
-      );
-      return x < first - reach || x > last + reach ? -1 : (column ?? -1);
+      const isInSegment = (each: number) => segmentAt(at(positions, each)) === segmentAt(x + 0.5);
+      const column = options.find((each) => each in positions && isInSegment(each));
+      if (column === undefined || x < first - reach || x > last + reach) return -1;
+      // Painted ahead of their frame, NaNs would seem to have begun earlier than they did.
+      const isEarly = overview.nonfinite[row]?.[column] && at(positions, column) > x;
+      return isEarly && column > 0 && isInSegment(column - 1) ? column - 1 : column;
     });
     const rank = (column: number) => {
       const value = at(values, column);
@@ -93,9 +95,11 @@ export function overviewFigure(
 
   const shapes: Partial<Shape>[] = segmentBreaks(look, steps.segments);
   const row = rowOf(overview, selected);
-  if (row >= 0) {
+  const last = columns[row]?.findLastIndex((column) => column >= 0) ?? -1;
+  if (last >= 0) {
     const line = { color: look.colours.text, width: 1.5 };
-    shapes.push({ type: "rect", line, xref: "paper", x0: 0, x1: 1, y0: row - 0.5, y1: row + 0.5 });
+    const [x0, x1] = [at(x, 0), at(x, last + 1)];
+    shapes.push({ type: "rect", line, x0, x1, y0: row - 0.5, y1: row + 0.5 });
   }
   const y = edges(0, rows, 1).map((edge) => edge - 0.5);
   const scale = overviewScale(overview);
@@ -111,7 +115,11 @@ export function overviewFigure(
         range: [rows - 0.5, -0.5],
         tickvals: labelled,
         ticklabeloverflow: "allow",
-        ticktext: labelled.map((each) => plain(names[at(rowStarts, each)] ?? "")),
+        ticktext: labelled.map((each) => {
+          const name = plain(names[at(rowStarts, each)] ?? "");
+          // The outline is faint on bright cells in the dark theme.
+          return each === row ? `<span style="color:${look.colours.text}">${name}</span>` : name;
+        }),
         showgrid: false,
         fixedrange: true,
       }),

@@ -38,8 +38,11 @@ export function sourceNotes(row: string, lines: Line[]): string[] {
   return [...told, ...pooled];
 }
 
+// The rate of one of PyTorch's parameter groups.
+const GROUP = /^(learning_rate(?:\/.+)?)\/(\d+)$/;
+
 /** A line's name beside others of its row. */
-export function keyText({ row, name, variable, label, run, second }: Line): string {
+export function keyText({ row, name, variable, label, run, second }: Line, all: Line[]): string {
   // In a comparison the colour names the run, so one key serves all runs' second lines.
   if (run !== undefined && second)
     return (
@@ -48,7 +51,10 @@ export function keyText({ row, name, variable, label, run, second }: Line): stri
     );
   if (label ?? variable) return (label ?? variable) as string;
   if (name === `val_${row}`) return "validation";
-  if (name === row)
-    return row === "grad_norm" ? "all" : row === "learning_rate" ? "rate" : "training";
-  return name.replace(`${row}/`, "");
+  const hasGroups = all.some(
+    (line) => line.name.replace(GROUP, "$1") === name && line.name !== name,
+  );
+  if (name === "learning_rate") return hasGroups ? "group 0" : "rate";
+  if (name === row) return row === "grad_norm" ? "all" : "training";
+  return name.replace(GROUP, "$1/group $2").replace(`${row}/`, "");
 }

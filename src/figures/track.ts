@@ -18,7 +18,7 @@ import { authorsOf, lostMarks, plannedRates } from "./story";
 import type { TimelineChoices } from "./timeline";
 import { COUNTS, keyText, sourceNotes } from "./track-words";
 
-const [MOST_MARKED, MARK_WIDTH] = [200, 16];
+const [MOST_MARKED, MARK_WIDTH, LONGEST_KEY] = [200, 16, 16];
 const OWN_COLOURS = ["learning_rate", "loss", "grad_norm", "step_size"];
 
 export function track(
@@ -37,10 +37,16 @@ export function track(
   const named = lines.filter((line) => look.forFile || !isOther(line));
   // Each of several optimizers has one colour in all rows.
   const isOwn = named[0]?.name === row;
-  const colourOf = (line: Line) =>
-    named.includes(line)
-      ? lineColour(line.run ?? colourIndex(isOwn ? row : null, named.indexOf(line)), look.colours)
-      : look.colours.zero;
+  const colourOf = (line: Line) => {
+    if (!named.includes(line)) return look.colours.zero;
+    // It runs close under the whole model's, where another bright colour would merge with that.
+    if (row === "grad_norm" && line.variable !== null && line.run === undefined)
+      return look.colours.muted;
+    return lineColour(
+      line.run ?? colourIndex(isOwn ? row : null, named.indexOf(line)),
+      look.colours,
+    );
+  };
 
   const plan = isRate ? plannedRates(timeline, Math.min(steps.range[1], planEnd(timeline))) : null;
   const lost = isRate ? (timeline.lost ?? []).map(({ value }) => value) : [];
@@ -71,12 +77,17 @@ export function track(
     // One variable's gradient norm must not cover the whole model's.
     const isBehind = !named.includes(line) || (row === "grad_norm" && line.variable !== null);
     data[isBehind ? "unshift" : "push"](...drawn);
-    const text = keyText(line);
+    // A long path would push the clip level and the notes out of the heading.
+    const isLong =
+      !look.forFile && row === "grad_norm" && (line.variable ?? "").length > LONGEST_KEY;
+    const text = isLong ? "this variable" : keyText(line, lines);
     const isShared = line.run !== undefined && line.second;
     const needsKey = named.includes(line) && (lines.length > 1 || line.label || line.variable);
     if (needsKey && !keys.some((key) => key.text === text))
       keys.push({ text, colour: isShared ? look.colours.muted : colour, dashed: isDotted(line) });
   }
+  // A key that serves all compared runs stands after them.
+  keys.sort((a, b) => Number(a.dashed) - Number(b.dashed));
   const beyond = lines.filter(({ values }) => (finiteRange([values])?.[1] ?? NaN) > extent[1]);
   for (const line of beyond) data.push(offScaleMark(line, colourOf(line), yaxis, extent[1]));
   const peak = finiteRange(beyond.map((line) => line.values))?.[1];
@@ -127,15 +138,20 @@ export function spansDecades(row: string, lines: Line[], values: Iterable<number
   if (row === "loss_scale") return true;
   // A log axis would hide a gradient of exactly zero.
   if (row === "grad_norm" || row === "step_size") return least > 0 && isLow(least);
-  if (row === "loss") return least > 0 && lines.some((line) => isLow(at(line.values, 0)));
-  // The ends of a warm-up and of a cosine are low too, but only briefly.
-  const staysLow = ({ positions, values: rates, changes }: Line) => {
+  const lowShare = ({ positions, values: own }: Line) => {
     const [first, last] = [at(positions, 0), at(positions, positions.length - 1)];
     const samples = Array.from({ length: 50 }, (_, index) =>
-      at(rates, nearest(positions, first + ((last - first) * (index + 0.5)) / 50)),
+      at(own, nearest(positions, first + ((last - first) * (index + 0.5)) / 50)),
     );
+    return samples.filter(isLow).length / samples.length;
+  };
+  if (row === "loss")
+    return least > 0 && lines.some((line) => isLow(at(line.values, 0)) || lowShare(line) > 0.5);
+  // The ends of a warm-up and of a cosine are low too, but only briefly.
+  const staysLow = (line: Line) => {
+    const { changes } = line;
     const drops = changes?.after.some((after, i) => isLow(after) && after < at(changes.before, i));
-    return drops || samples.filter(isLow).length >= 5;
+    return drops || lowShare(line) >= 0.1;
   };
   return row === "learning_rate" && lines.some(staysLow);
 }

@@ -164,7 +164,9 @@ export function card(
     setText(meaning, panel.value.meaning);
     setText(formula, panel.value.formula);
     words.title = `${panel.value.formula}\n${panel.value.meaning}`.trim();
-    drawColourBar(bar, layout.kind === "scalar" ? null : scale.value, palette(model.dark.value));
+    // With no finite value, the bar's numbers would be made up.
+    const hasScale = layout.kind !== "scalar" && !Number.isNaN(panel.value.stats.max);
+    drawColourBar(bar, hasScale ? scale.value : null, palette(model.dark.value));
     drawStats(stats, panel.value);
   });
 

@@ -1,7 +1,8 @@
 /** What came of each compared run, and the hyperparameters that differ between them. */
 
+import { leadsClearly } from "../clear-lead";
 import { number, whole } from "../format";
-import type { ComparedRun, Course, Finding } from "../protocol";
+import type { ComparedRun, Finding } from "../protocol";
 import { lineColour, palette } from "../scales";
 import type { Scope } from "../scope";
 import type { Model } from "../state";
@@ -50,7 +51,7 @@ function results(scope: Scope, model: Model): HTMLElement {
           {},
           whole(run.step) + (UNFINISHED.includes(run.status) ? `, ${run.status}` : ""),
         ),
-        ...measures.map(([, series, which]) => measure(runs, run[series], series, which)),
+        ...measures.map(([, series, which]) => measure(runs, run, series, which)),
       ),
     );
     const names = heads.map((name) => el("th", "", { scope: "col" }, name));
@@ -80,21 +81,24 @@ function results(scope: Scope, model: Model): HTMLElement {
   return region("Outcome", "sv-differences sv-outcome", table, list);
 }
 
-/** The lowest of its column is set off. */
+/** The lowest of its column is set off, if noise cannot explain its lead. */
 function measure(
   runs: ComparedRun[],
-  course: Course | null | undefined,
+  run: ComparedRun,
   series: "loss" | "validation",
   which: "last" | "best",
 ): HTMLElement {
+  const course = run[series];
   const value = course?.[which];
   if (!course || value == null) return el("td", "sv-muted", {}, "–");
-  const all = runs.map((run) => run[series]?.[which] ?? NaN).filter(Number.isFinite);
-  const isLowest = all.length > 1 && value === Math.min(...all);
+  const isLowest = leadsClearly(runs, run, series, which);
+  const hint: Record<string, string> = isLowest
+    ? { title: "The lowest, by clearly more than the noise within these runs" }
+    : {};
   const style = Number.isFinite(value) ? (isLowest ? "sv-lowest" : "") : "sv-bad";
   const when =
     which === "best" ? [el("small", "sv-muted", {}, ` at ${whole(course.bestStep ?? 0)}`)] : [];
-  return el("td", "", {}, el("span", style, {}, number(value)), ...when);
+  return el("td", "", {}, el("span", style, hint, number(value)), ...when);
 }
 
 function findingsOf(name: HTMLElement, findings: Finding[]): HTMLDetailsElement {
@@ -108,6 +112,9 @@ function findingsOf(name: HTMLElement, findings: Finding[]): HTMLDetailsElement 
   return el("details", "", {}, el("summary", "", {}, name, ...chips), ...told);
 }
 
+/** A schedule may break after its bracket, so that it need not break inside a number. */
+const breakable = (text: string) => text.split(/(?<=\()/).flatMap((part) => [part, el("wbr")]);
+
 function hyperparameters(scope: Scope, model: Model): HTMLElement {
   const [table, note] = [el("table"), el("p", "sv-muted")];
   const content = steady(() => {
@@ -120,7 +127,7 @@ function hyperparameters(scope: Scope, model: Model): HTMLElement {
       el("th", "", { scope: "col" }, runName(model, run, label)),
     );
     const rows = differences.map(([name, values]) => {
-      const cells = values.map((value) => el("td", "", {}, value));
+      const cells = values.map((value) => el("td", "", {}, ...breakable(value)));
       return el("tr", "", {}, el("th", "sv-muted", { scope: "row" }, name), ...cells);
     });
     const corner = el("th", "", { scope: "col" }, "What differs");

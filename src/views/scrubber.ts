@@ -1,5 +1,6 @@
 import { batch, signal } from "@preact/signals-core";
 import { at, clamp, nearest, stepLabel } from "../format";
+import { frameFrom, playStride } from "../frame-steps";
 import type { Scope } from "../scope";
 import type { Model } from "../state";
 import { button, el, onKeys, setText } from "./dom";
@@ -8,15 +9,7 @@ import { button, el, onKeys, setText } from "./dom";
 function stepFrames(model: Model, by: number): void {
   const frames = model.timeline.value?.frames;
   if (!frames?.length) return;
-  const now = model.shownPosition.value;
-  const index =
-    by < 0
-      ? Math.max(
-          0,
-          frames.findLastIndex((frame) => frame < now),
-        )
-      : frames.findIndex((_, later) => at(frames, later - by + 1) > now);
-  model.goTo(index < 0 ? null : at(frames, index));
+  model.goTo(frameFrom(frames, model.shownPosition.value, by));
 }
 
 export const frameKeys = (model: Model) => ({
@@ -28,8 +21,6 @@ export const frameKeys = (model: Model) => ({
 
 // How long Play shows a frame, in milliseconds, and how long it waits for one to be drawn.
 const [FRAME_TIME, PATIENCE] = [110, 2000];
-// Of a longer run, Play shows only every so many frames.
-const MOST_PLAYED = 200;
 
 /** Play goes from the selected frame, or from the first, until it is back at the present. */
 function player(scope: Scope, model: Model): HTMLButtonElement {
@@ -37,8 +28,7 @@ function player(scope: Scope, model: Model): HTMLButtonElement {
   const playing = signal(false);
   let [cancel, expected] = [() => {}, position.peek()];
   let before = model.inspection.peek();
-  const forward = () =>
-    stepFrames(model, Math.ceil((model.timeline.value?.frames.length ?? 1) / MOST_PLAYED));
+  const forward = () => stepFrames(model, playStride(model.timeline.value?.frames.length ?? 1));
   const advance = (move: () => void) => {
     before = model.inspection.value;
     batch(() => {

@@ -16,6 +16,8 @@ import { Scroller } from "./scroller";
 
 const [ROW_HEIGHT, HEAD_HEIGHT, LETTER] = [22, 26, 6.9];
 const WIDTHS = { count: 104, size: 100, text: 130 };
+// Below this width the shapes give way to the sizes, which the table is for.
+const NARROW = 600;
 
 export function table(scope: Scope, model: Model) {
   const { choices, segments } = model;
@@ -26,10 +28,10 @@ export function table(scope: Scope, model: Model) {
     () => (choices.tab.value === "Table" ? { position: choices.position.value } : null),
     () => [model.state.value.revisions.frames, model.findings.value.length],
   );
-  const columns = computed(() => (data.value ? tableColumns(data.value, segments.value) : []));
+  const allColumns = computed(() => (data.value ? tableColumns(data.value, segments.value) : []));
   const rows = computed(() =>
     data.value
-      ? sortedRows(data.value, columns.value, choices.filter.value, choices.order.value)
+      ? sortedRows(data.value, allColumns.value, choices.filter.value, choices.order.value)
       : [],
   );
   const header = el("div", "sv-table-row sv-table-head", { role: "row" });
@@ -60,13 +62,17 @@ export function table(scope: Scope, model: Model) {
     return { element, name };
   });
 
+  const isNarrow = computed(() => scroller.width.value < NARROW);
+  const columns = computed(() =>
+    allColumns.value.filter(({ kind }) => kind !== "count" || !isNarrow.value),
+  );
   const heads = steady(() => columns.value.map(({ name, hint, kind }) => ({ name, hint, kind })));
   const others = computed(() => heads.value.reduce((sum, { kind }) => sum + WIDTHS[kind], 0));
   const paths = steady(() => data.value?.paths ?? []);
   // Long names take room from the other columns, which can be scrolled to.
   const nameWidth = computed(() => {
     const longest = paths.value.reduce((most, { length }) => Math.max(most, length), 10);
-    const least = Math.min(16 + Math.ceil(LETTER * longest), 260, scroller.width.value / 2);
+    const least = Math.min(16 + Math.ceil(LETTER * longest), 260, 0.4 * scroller.width.value);
     return Math.max(least, Math.min(420, scroller.width.value - others.value));
   });
   scope.effect(() => {
@@ -159,11 +165,11 @@ export function table(scope: Scope, model: Model) {
     return {
       title: ["table", ...when(found.position)].join(" · "),
       rows: () => [
-        ["variable", "step", ...columns.value.map(({ name }) => name)],
+        ["variable", "step", ...allColumns.value.map(({ name }) => name)],
         ...rows.value.map((row) => [
           found.paths[row] ?? "",
           step,
-          ...columns.value.map(({ entries }) => entries[row]?.value ?? ""),
+          ...allColumns.value.map(({ entries }) => entries[row]?.value ?? ""),
         ]),
       ],
     };

@@ -21,23 +21,24 @@ import { timelineKeys } from "./timeline-keys";
 import { trackHeads } from "./track-heads";
 
 // Further metrics start unticked, and so does the step size as a further row, to fit a screen.
-const [MOST_METRICS, MOST_ROWS] = [2, 5];
+const [MOST_METRICS, MOST_ROWS, MOST_COMPARED_ROWS] = [2, 5, 3];
 
 /** Each row, and whether it is shown until the user says otherwise. */
-function rowsOf(lines: Line[]): [string, boolean][] {
+function rowsOf(lines: Line[], mostRows: number): [string, boolean][] {
   const rows = [...new Set(lines.map(({ row }) => row))];
   const metrics = rows.filter((row) =>
     lines.every((line) => line.row !== row || line.sources.includes("epoch")),
   );
   const isMinor = (row: string) =>
     row.startsWith("optimizer/") || row === "clipped" || metrics.indexOf(row) >= MOST_METRICS;
-  const isCrowded = rows.filter((row) => !isMinor(row)).length > MOST_ROWS;
+  const isCrowded = rows.filter((row) => !isMinor(row)).length > mostRows;
   return rows.map((row) => [row, !isMinor(row) && !(isCrowded && row === "step_size")]);
 }
 
 export function timeline(scope: Scope, model: Model) {
   const { choices, segments, timeline: data } = model;
-  const allRows = steady(() => rowsOf(data.value?.lines ?? []));
+  const mostRows = model.state.peek().comparison ? MOST_COMPARED_ROWS : MOST_ROWS;
+  const allRows = steady(() => rowsOf(data.value?.lines ?? [], mostRows));
   const isShown = ([row, byDefault]: [string, boolean]) => choices.rows.value.get(row) ?? byDefault;
   const diverged = divergedRuns(model);
   const inspected = computed(() => model.inspection.value?.variable ?? null);

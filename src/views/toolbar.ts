@@ -26,8 +26,10 @@ export function toolbar(scope: Scope, model: Model, ...actions: HTMLElement[]): 
     const told = latest.flatMap(([what, value]) =>
       value == null ? [] : `${what} ${number(value)}`,
     );
-    setText(losses, told.join(", "));
-    losses.title = "The latest of each";
+    // The timeline then gives the loss of the selected step.
+    const isPast = told.length > 0 && model.choices.position.value !== null;
+    setText(losses, `${isPast ? "latest " : ""}${told.join(", ")}`);
+    losses.title = "The latest of each. The timeline gives the loss at the selected step.";
     setText(status, detail ? `${word} · ${detail}` : word);
     status.title = why;
     status.dataset.status = word;

@@ -48,7 +48,11 @@ function head({ row, top, height, keys, notes }: Track): HTMLElement {
 }
 
 /** Empty where several lines have a claim to it, or where that step's value is not at hand. */
-function valueNow({ timeline, choices }: Model, row: string): string {
+function valueNow({ timeline, choices, state }: Model, row: string): string {
+  // The header's loss is newer than the line, which is fetched less often.
+  const { loss } = state.value;
+  if (row === "loss" && loss != null && choices.position.value === null && !choices.span.value)
+    return number(loss);
   const line = timeline.value?.lines.find((each) => each.name === row && each.variable === null);
   if (!line?.positions.length) return "";
   const position = choices.position.value;

@@ -2,7 +2,7 @@
 
 import type { Finding, Values } from "../protocol";
 import { isAmiss } from "../state";
-import type { Row } from "../tree-rows";
+import { indent, type Row } from "../tree-rows";
 import { el, setText, sign } from "./dom";
 
 export interface Item {
@@ -37,7 +37,7 @@ export function createItem(row: Row): Item {
     badge,
     spark,
   );
-  element.style.paddingLeft = `${Math.min(row.depth, 5) * 10}px`;
+  element.style.paddingLeft = `${indent(row.depth)}px`;
   return { element, name, alert, badge, spark };
 }
 
@@ -60,8 +60,8 @@ export function updateItem(
   const frozen = row.open !== null && row.variables.every((variable) => variable.frozen);
   const amiss = row.variables.find(isAmiss);
   const status = row.open ? "" : (amiss ?? row.variables[0])?.status;
-  setText(badge, status || (bad ? "not finite" : frozen ? "frozen" : ""));
-  badge.classList.toggle("sv-bad", status ? Boolean(amiss) : bad);
+  setText(badge, status || (bad && !row.open ? "not finite" : frozen ? "frozen" : ""));
+  badge.classList.toggle("sv-bad", status ? Boolean(amiss) : bad && !row.open);
   const levels =
     row.open || badge.textContent ? [] : Array.from(bars && bars.length > 1 ? bars : []);
   if (spark.dataset.levels === levels.join()) return;

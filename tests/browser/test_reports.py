@@ -135,7 +135,7 @@ def test_a_large_run_is_thinned_to_fit_and_keeps_its_spike(open_report, tmp_path
         slider.fill(str(index))
         expect(region(view, "Inspector")).to_contain_text(f"· step {step_of(view):,}")
         peaks[step_of(view)] = region(view, "Inspector").locator(".sv-stats").inner_text()
-    assert [step for step, stats in peaks.items() if "1000" in stats.split()] == [60_000]
+    assert [step for step, stats in peaks.items() if "1,000" in stats.split()] == [60_000]
     assert {0, 117_000} <= peaks.keys()
 
     # The page pools lines, and filters and merges the overview's rows, as a kernel would.
@@ -248,3 +248,14 @@ def test_a_comparison_says_which_run_lacks_the_variable(open_report, tmp_path):
         runs.append(slotviz.watch([weight], keras.optimizers.SGD(), name=name))
     _, view = open_report(slotviz.compare(*runs).export(tmp_path / "both.html"))
     expect(view.get_by_role("group", name="b", exact=True)).to_contain_text("has no only_in_a.")
+
+
+def test_a_comparison_opens_on_a_quantity_that_every_run_has(open_report, tmp_path):
+    runs = []
+    for optimizer in (keras.optimizers.Adam(), keras.optimizers.SGD()):
+        weight = keras.Variable(np.ones((2, 2), "f4"), name="w")
+        optimizer.build([weight])
+        runs.append(slotviz.watch([weight], optimizer, name=type(optimizer).__name__))
+    _, view = open_report(slotviz.compare(*runs).export(tmp_path / "both.html"))
+    expect(view.get_by_label("Quantity")).to_contain_text("velocity")
+    expect(view.get_by_label("Quantity")).to_have_value("weight")

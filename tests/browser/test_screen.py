@@ -323,6 +323,7 @@ slotviz.compare(*(f"{name}.slotviz" for name in losses))
     )
     expect(timeline_of(view)).to_contain_text("off the scale")
     assert drawn(timeline_of(view), "layout.yaxis2.tickvals.at(-1)") < 20
+    assert view.bounding_box()["height"] <= 760  # What a cell shows of a window 900 high.
 
 
 def test_the_chart_of_a_check_follows_the_theme(notebook):

@@ -1,10 +1,13 @@
 import { describe, expect, test } from "vitest";
 import { type Change, largestFirst, placed, segmentFlags } from "../../src/figures/flags";
+import { binned, overviewFigure } from "../../src/figures/overview";
 import { plannedRates } from "../../src/figures/story";
 import { broken, spansDecades } from "../../src/figures/track";
+import { keyText } from "../../src/figures/track-words";
 import { wallGrid } from "../../src/figures/wall";
 import { distinctLabels } from "../../src/labels";
 import type { Line, Timeline } from "../../src/protocol";
+import { palette } from "../../src/scales";
 
 const SEGMENTS = [
   { start: 0, firstStep: 0, reason: "" },
@@ -33,6 +36,12 @@ describe("labels", () => {
       18,
     );
     expect(label).toBe("feedfor…_in/kernel");
+  });
+
+  test("leave out the name of a backbone that holds nearly all", () => {
+    const labels = distinctLabels(["embedding/table", ...paths, "head/kernel"], 32);
+    expect([labels[0], labels[1]]).toEqual(["embedding/table", "…_0/self…/query/lora_kernel_a"]);
+    expect(new Set(labels).size).toBe(paths.length + 2);
   });
 
   test("that fit are left whole", () => {
@@ -95,4 +104,46 @@ test("the wall fits a small model whole, and scrolls for a large one", () => {
   const small = wallGrid(8, 1000, 400);
   expect(Math.ceil(8 / small.columns) * small.height).toBeLessThanOrEqual(400);
   expect(wallGrid(2000, 1000, 400).height).toBeGreaterThan(80);
+});
+
+describe("the overview", () => {
+  const overview = {
+    stat: "rms",
+    paths: ["w"],
+    rowStarts: Float64Array.of(0),
+    positions: [Float64Array.of(0, 10, 50)],
+    values: [Float64Array.of(1, 2, NaN)],
+    nonfinite: [Uint8Array.of(0, 0, 1)],
+  };
+  const steps = { segments: SEGMENTS.slice(0, 1), range: [0, 100], left: 100 };
+  const bins = binned(overview, steps, 1000);
+
+  test("paints no NaN before the frame that has it", () => {
+    expect([35, 49, 50].map((step) => bins.columns[0][bins.binAt(step)])).toEqual([1, 1, 2]);
+  });
+
+  test("ends the selected row's outline where the frames end", () => {
+    const look = { colours: palette(false), width: 1000, height: 200, forFile: false };
+    const { shapes } = overviewFigure(look, overview, steps, bins, "w").layout;
+    expect(Math.abs(shapes.find(({ type }) => type === "rect").x1 - 50)).toBeLessThan(1);
+  });
+});
+
+test("a parameter group's rate is named as one", () => {
+  const keys = (...names: string[]) => {
+    const lines = names.map((name) => ({ row: "learning_rate", name, variable: null }) as Line);
+    return lines.map((line) => keyText(line, lines));
+  };
+  expect(keys("learning_rate", "learning_rate/1")).toEqual(["group 0", "group 1"]);
+  expect(keys("learning_rate/sgd_1", "learning_rate/sgd_1/2")).toEqual(["sgd_1", "sgd_1/group 2"]);
+  expect(keys("learning_rate")).toEqual(["rate"]);
+});
+
+test("a loss gets a log axis once a linear one would flatten most of it", () => {
+  const spans = (decades: number) => {
+    const positions = Float64Array.from({ length: 100 }, (_, step) => step);
+    const values = positions.map((step) => 10 ** ((-decades * step) / 100));
+    return spansDecades("loss", [{ positions, values } as Line], [values]);
+  };
+  expect([spans(2.5), spans(6)]).toEqual([false, true]);
 });

@@ -2,10 +2,10 @@ import { describe, expect, test } from "vitest";
 import { cellAt, describe as describeCell, fitted, indexAt } from "../../src/cells";
 import { toCsv } from "../../src/csv";
 import { valueAxis } from "../../src/figures/value-axis";
-import { exact, nearest, stepTicks } from "../../src/format";
+import { exact, nearest, number, stepTicks } from "../../src/format";
 import { decode, type Layout, type Output, savedCopy, type Tile } from "../../src/protocol";
 import { palette, scaleOf, traceColours } from "../../src/scales";
-import { treeRows } from "../../src/tree-rows";
+import { indent, treeRows } from "../../src/tree-rows";
 import stored from "../fixtures/output-v1.json";
 
 const copy = savedCopy(stored as Output);
@@ -113,8 +113,33 @@ test("an axis over a range has two labels at least, so that it gives a scale", (
 });
 
 test("a constant's axis names that value and no other", () => {
-  expect(valueAxis([32768, 32768], true, 2).ticktext).toEqual(["32768"]);
+  expect(valueAxis([32768, 32768], true, 2).ticktext).toEqual(["32,768"]);
   expect(valueAxis([0, 0], false, 2).ticktext).toEqual(["0"]);
   expect(valueAxis([1 / 300, 1 / 300], false, 2).ticktext).toEqual(["0.00333"]);
   expect(valueAxis([-1.2345e-10, -1.2345e-10], false, 2).ticktext).toEqual(["-1.2e-10"]);
+});
+
+test("thousands are grouped, and an exponent starts at a million", () => {
+  const values = [3234.5, -999.6, 123456, 1234567, 0.5];
+  expect(values.map((value) => number(value))).toEqual([
+    "3,230",
+    "-1,000",
+    "123,000",
+    "1.23e+6",
+    "0.5",
+  ]);
+  expect(exact(1234.5625)).toBe("1,234.5625");
+});
+
+test("each level of the tree is indented further", () => {
+  for (let depth = 1; depth < 12; depth++) expect(indent(depth)).toBeGreaterThan(indent(depth - 1));
+});
+
+test("a large tree starts with its backbone unfolded, and the blocks folded", () => {
+  const variables = Array.from({ length: 20 }, (_, index) => {
+    const layers = index < 18 ? ["body", `block_${index % 2}`] : ["head"];
+    return { path: [...layers, `w${index}`].join("/"), name: `w${index}`, layers };
+  });
+  const keys = treeRows(variables, "", new Map(), null).map(({ key }) => key);
+  expect(keys).toEqual(["body/", "body/block_0/", "body/block_1/", "head/"]);
 });

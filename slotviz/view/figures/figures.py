@@ -17,6 +17,7 @@ from slotviz.numerics.summary import NONFINITE, ZEROS
 from slotviz.view.data import Inspection, Panel
 from slotviz.view.figures.style import Scale, evenly, plain, round_ticks, step_ticks
 from slotviz.view.messages import Line, Overview, Timeline
+from slotviz.view.numbers import readable
 from slotviz.view.theme import LIGHT, ROW_TITLES, THEME
 
 
@@ -269,7 +270,7 @@ def _colour_bar(scale: Scale, placement: dict[str, Any]) -> go.Scatter:
     if not scale.signed:
         low, high = math.log10(scale.floor), math.log10(scale.peak)
         ticks = np.linspace(low, high, 3).tolist()
-        labels = [f"{10**tick:.2g}" for tick in ticks]
+        labels = [readable(10**tick, 2) for tick in ticks]
         zero = low - (high - low) / 4
         ramp = [(0.2 + 0.8 * share, colour) for share, colour in evenly(THEME["sequential"])]
         stops = [(0, LIGHT["zero"]), (0.2, LIGHT["zero"]), *ramp]

@@ -9,6 +9,7 @@ from slotviz.history.state import HistoryState
 from slotviz.numerics.summary import MAX, MIN
 from slotviz.view import data, messages
 from slotviz.view.figures.style import Scale
+from slotviz.view.numbers import readable
 from slotviz.view.theme import LIGHT, ROW_TITLES, THEME
 
 _WIDTH, _MARGIN, _PANEL, _PLOT, _GAP = 720, 16, 140, 64, 16
@@ -72,7 +73,13 @@ class _Canvas:
             cells = Image.fromarray(colours).resize((width, _PANEL), Image.Resampling.NEAREST)
             self._image.paste(cells, (x, y + 18))
         scale = "" if panel.signed else ", log scale"
-        self.text(x, y + _PANEL + 22, f"{stats[MIN]:.2g} to {stats[MAX]:.2g}{scale}", 11, "muted")
+        self.text(
+            x,
+            y + _PANEL + 22,
+            f"{readable(stats[MIN], 2)} to {readable(stats[MAX], 2)}{scale}",
+            11,
+            "muted",
+        )
 
     def line(self, line: messages.Line, timeline: messages.Timeline, y: int) -> None:
         finite = np.isfinite(line.values)
@@ -80,7 +87,9 @@ class _Canvas:
             (line.values[finite].min(), line.values[finite].max()) if finite.any() else (0, 0)
         )
         name = ROW_TITLES.get(line.name, line.name)
-        self.text(_MARGIN, y, f"{name} ({', '.join(line.sources)}): {low:.3g} to {high:.3g}")
+        self.text(
+            _MARGIN, y, f"{name} ({', '.join(line.sources)}): {readable(low)} to {readable(high)}"
+        )
         top, bottom, right = y + 20, y + 20 + _PLOT, _WIDTH - _MARGIN
         self._draw.rectangle((_MARGIN, top - 2, right, bottom + 2), outline=LIGHT["grid"])
         xs = np.interp(line.positions, (timeline.start, timeline.end), (_MARGIN, right))

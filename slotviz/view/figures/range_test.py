@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from slotviz.core.layout import Array
+from slotviz.view.numbers import readable
 
 if TYPE_CHECKING:
     import plotly.graph_objects as go
@@ -66,7 +67,7 @@ def picture(rates: Array, losses: Array, smooth: Array, suggested: float | None)
             pen.text((across(decade), 2 * _BOTTOM + 8), f"1e{decade}", _TEXT, font, "ma")
     for loss in np.linspace(low, high, 5):
         pen.line([(2 * _LEFT, down(loss)), (2 * _RIGHT, down(loss))], "#e6e6e6", 2)
-        pen.text((2 * _LEFT - 10, down(loss)), f"{loss:.3g}", _TEXT, font, "rm")
+        pen.text((2 * _LEFT - 10, down(loss)), readable(loss), _TEXT, font, "rm")
     for values, colour, width in ((losses, _FAINT, 2), (smooth, _LINE, 4)):
         pen.line(
             [(across(x), down(y)) for x, y in zip(decades, values, strict=True)], colour, width
