@@ -26,10 +26,11 @@ def test_the_samples_run(tmp_path, monkeypatch):
 
 
 @pytest.mark.thorough
-def test_the_example_fine_tunes_a_pretrained_model(tmp_path):
+def test_the_example_fine_tunes_a_pretrained_model(tmp_path, monkeypatch):
     import nbclient
     import nbformat
 
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # On busy cores, two spin waiting for each other.
     notebook = nbformat.read(ROOT / "examples/pytorch/fine-tuning.ipynb", 4)
     notebook.cells.insert(0, nbformat.v4.new_code_cell(f"import sys; sys.path[0] = {str(ROOT)!r}"))
     nbclient.execute(notebook, tmp_path, timeout=240)
