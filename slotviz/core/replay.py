@@ -56,6 +56,9 @@ class Variables(Protocol):
 
     def capture(self) -> State: ...
 
+    def updates_between(self, earlier: State, later: State) -> int | None:
+        """By the optimizer's counter. None if no single counter tells."""
+
     def take_edits(self) -> State:
         """The other variables that were assigned since this was last asked."""
 

@@ -15,8 +15,8 @@ from slotviz.history.changes import BudgetEnforced, CostMeasured, EpochBegan, Fr
 from slotviz.history.frames import Frame
 
 _QUICK, _EPOCH = "quick frame", "epoch"
-# So many trainings get their early readings whatever they cost. A loop of fits then waits its turn.
-_FIRST_TRAININGS = 4
+# So many set-ups get their early readings whatever they cost. Later ones wait for the budget.
+_FIRST_SET_UPS = 4
 
 
 class Collector:
@@ -36,9 +36,10 @@ class Collector:
         self.updates_per_call = 1  # As last seen.
         self.samples_next = False  # Whether to sample the state before the next call.
         self.is_hurried = False  # Whether to drain as soon as this call has ended.
-        self._calls: int | None = None  # Since training began. None while it is idle.
+        self._calls: int | None = None  # With the present set-up. None while training is idle.
+        self._left_off: tuple[object, int] = None, 0  # The set-up and count when it last ended.
         self._read_at: int | None = None
-        self._trainings, self._reads_early = 0, True
+        self._set_ups, self._reads_early = 0, True
         self._is_sampled = self._is_suspect = False
         self._quick: dict[int, Frame] = {}  # By their bookmarks' numbers, until the next drain.
         self._numbers = itertools.count()
@@ -89,6 +90,7 @@ class Collector:
             self._tracker.log(Bookmark.of(_EPOCH, number))
 
     def went_idle(self) -> None:
+        self._left_off = self._set_up(), self._calls or 0
         self._calls = None
 
     def drop_sample(self) -> None:
@@ -101,9 +103,11 @@ class Collector:
         if self._calls is None:  # Anything may have been changed since.
             self._guard(self.drain)
             self._writer.observe(lambda observer: observer.resumed())
-            self._trainings += 1
-            self._reads_early = self._trainings <= _FIRST_TRAININGS or not self._pacer.is_in_debt
-            self._calls, self.samples_next = 0, True
+            set_up, calls = self._left_off
+            if set_up != self._set_up():
+                self._set_ups, calls = self._set_ups + 1, 0
+                self._reads_early = self._set_ups <= _FIRST_SET_UPS or not self._pacer.is_in_debt
+            self._calls, self.samples_next = calls, True
         self._is_sampled = self.samples_next
         if self.samples_next:
             started = perf_counter()
@@ -164,6 +168,12 @@ class Collector:
         is_due = pacer.every is not None and pacer.frame_due(then, now)
         self.samples_next |= is_due or self._breakpoints.is_near(then)
 
+    def _set_up(self) -> object:
+        """While this stays the same, another `fit` only goes on with the last."""
+        state = self._writer.state
+        events = len(state.segments), len(state.markers), len(state.rate_causes)
+        return events, state.catalog_revision, state.setup.fit.rows
+
     def _read_if_due(self, has_update: bool) -> None:
         checks = has_update or self._breakpoints.watches_values or self._is_suspect
         self._is_suspect = False
@@ -173,7 +183,7 @@ class Collector:
         elif has_update:
             started = perf_counter()
             self._take_reading(is_framed=False)
-            self._pacer.took_reading(2 * (perf_counter() - started))  # It took two samples.
+            self._pacer.took_reading(3 * (perf_counter() - started))  # With its sample and drains.
             if self._writer.observer.needs_frame:
                 self.take_frame()
 

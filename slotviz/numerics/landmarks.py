@@ -8,7 +8,8 @@ import numpy as np
 from slotviz.core.layout import Array
 
 _SPENT = 0.0099  # Of the peak rate.
-_MOST_ROUNDS = 32  # Enough to halve any gap of a 32-bit counter down to one step.
+# A read costs more than the steps that it holds, so a gap is cut into many parts at once.
+_PARTS, _MOST_ROUNDS = 16, 12  # Enough to take any gap of a 32-bit counter down to one step.
 
 
 class Landmarks(NamedTuple):
@@ -37,10 +38,11 @@ def sharpened(
         top = int(np.argmax(np.where(np.isnan(rates), -np.inf, rates)))
         marks = landmarks(rates, earlier)
         ends = (top, top + 1, marks.invalid, marks.spent, marks.floor)
-        halves = [(steps[end - 1] + steps[end]) // 2 for end in ends if end and end < len(steps)]
-        between = np.setdiff1d(halves, steps).astype(int)
-        if not len(between):
+        gaps = {(int(steps[end - 1]), int(steps[end])) for end in ends if end and end < len(steps)}
+        cuts = {a + (b - a) * part // _PARTS for a, b in gaps for part in range(_PARTS)}
+        if not (cuts := cuts.difference(a for a, _ in gaps)):
             break
+        between = np.array(sorted(cuts))
         at = np.searchsorted(steps, between)
         steps, rates = np.insert(steps, at, between), np.insert(rates, at, read(between))
     return steps, rates

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slotviz.core.layout import Array, Layout, Reducing, Tensor
+from slotviz.core.layout import Array, Layout, Reducing, Tensor, layout_of
 from slotviz.numerics import kernel
 from slotviz.numerics.jobs import FINITE, PEAKS, ROW_PEAKS, SAMPLE, SUMMARY, Job, Jobs
 from slotviz.numerics.sampling import sample
@@ -48,6 +48,15 @@ def scan(jobs: Jobs, tensors: tuple[Tensor, ...], results: Results) -> None:
         for job, layout in jobs.listed:
             if job.source in left_out:
                 _do(job, layout, tensors[job.source], results)
+
+
+def is_finite(array: Array) -> bool:
+    """In one pass. Without the kernel, a sum that overflows gives False too."""
+    jobs, verdict = Jobs(), np.zeros(1)
+    job = Job(FINITE, size=array.size, is_wide=array.itemsize > 4, count=1)
+    jobs.add(job, layout_of(array.shape))
+    scan(jobs, (array,), Results(columns=verdict))
+    return bool(verdict[0])
 
 
 def reduce_units(tensor: Tensor, peaks: bool, are_first: bool) -> Array | None:

@@ -33,6 +33,41 @@ def test_the_start_the_worst_spike_and_the_first_failure_outlast_the_rest():
     assert "ends early" in repr(run.what_if(700, skip=[700]))
 
 
+class Choosy(keras.Sequential):
+    """It makes no update on a batch whose first input is over 1."""
+
+    def train_step(self, data):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean((self(data[0]) - data[1]) ** 2)
+        gradients = tape.gradient(loss, self.trainable_weights)
+
+        def update():
+            self.optimizer.apply(gradients, self.trainable_weights)
+
+        tf.cond(data[0][0, 0] <= 1, update, lambda: None)
+        return {"loss": loss}
+
+
+@pytest.mark.parametrize("kind", [keras.Sequential, Choosy])
+def test_savepoints_between_two_drains_are_dated_rightly(kind):
+    x, y = regression(200 * BATCH)
+    model, weights = kind([keras.Input((4,)), keras.layers.Dense(1, name="a")]), {}
+    model.compile(keras.optimizers.SGD(0.02), "mse")
+    model.optimizer.build(model.trainable_weights)
+    run = slotviz.watch(model, rewind="300kB")
+
+    def note(_):
+        weights[int(model.optimizer.iterations)] = model.get_weights()[0]
+
+    fit(model, x, y, callbacks=[after_batch(note)])
+    stretches = run._replays.keeper._stretches
+    assert len(stretches) > 5
+    assert run._replay_note() == f"Steps 0 to {max(weights)} can be replayed."
+    for stretch in stretches[1:]:
+        held = (each for each in stretch.savepoint.values() if each.shape == (4, 1))
+        np.testing.assert_array_equal(next(held), weights[stretch.position])
+
+
 def test_a_model_that_is_too_large_says_what_size_would_do():
     def train(size):
         model = net(middle=lambda layers: [layers.Dense(2000)])

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 from slotviz import SlotvizError, StopTraining
+from slotviz.analysis.diagnoser import Diagnoser
 from slotviz.engine import summarising
-from slotviz.history.changes import Chunk, PointsAdded
+from slotviz.history.changes import Chunk, Marked, PointsAdded
 from slotviz.numerics.summary import MAX
 from slotviz.view import service
 from slotviz.view.providers.live import LiveProvider
@@ -297,3 +298,23 @@ def test_each_frame_keeps_the_hyperparameters_of_its_time():
     step()
     rates = [frame.optimizers[0].hyperparameters[0][1] for frame in engine.state.frames.all]
     assert rates == ["0.01", "0.01", "0.02"]
+
+
+@pytest.mark.parametrize(("is_changed", "later"), [(False, [6, 8]), (True, [6, 7, 9, 13])])
+def test_another_training_goes_on_with_the_count_of_readings_unless_the_set_up_changed(
+    monkeypatch, is_changed, later
+):
+    _, step, engine = watched(every=10**6)
+    read, judge = [], Diagnoser.judge
+
+    def noting(self, reading):
+        read.extend([reading.position] * reading.updates)
+        judge(self, reading)
+
+    monkeypatch.setattr(Diagnoser, "judge", noting)
+    for count in (5, 9):
+        for _ in range(count):
+            step()
+        engine.end_training()
+        engine.apply(*[Marked("loaded")] * is_changed)
+    assert read == [1, 2, 4, *later]

@@ -1,5 +1,6 @@
 """The `diverged` finding: a loss that has run far away from where it began."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,8 @@ KIND = "diverged"
 # Times the loss at the start. A cross-entropy is clipped at 16, and moving targets lift any loss.
 _FACTOR, _ENTROPY_FACTOR, _UNSUPERVISED_FACTOR = 10, 3, 100
 _EARLY, _LOOK_BACK, _STEADY_UPDATES, _RECOVERED = 5, 200, 15, 0.6
+# Of the means of n squared errors, only a few in a hundred are exp(_LUCK / n) times too low.
+_ENOUGH_SAMPLES, _LUCK = 16, 9.0
 _SIGN = (
     "Check the sign: the optimizer minimises, so it needs the loss and not a score, and a custom "
     "step must subtract the gradient."
@@ -85,12 +88,8 @@ class Divergence(Rule):
         factor = _FACTOR if now.is_supervised else _UNSUPERVISED_FACTOR
         opened_at, level = level, max(level, now.baseline or 0)
         is_exploding = len(opening) == 3 and not (opening[1:] < factor * opening[:-1]).any()
-        size = self.history.setup.step.batch_size
-        # A few samples may have a tiny loss by chance.
-        if size < 8 and now.baseline is None and not is_exploding:
-            level = max(level, float(np.fmax.reduce(self.history.losses(start)["value"][:16])))
-        elif size < 16 and now.baseline is None and not is_exploding:
-            level = float(np.fmin(np.fmax.reduce(opening[:2], initial=level), 3 * level))
+        if now.baseline is None and not is_exploding:
+            level = self._beyond_luck(level)
         lasting = _ENTROPY_FACTOR if is_entropy and now.is_supervised else factor
         is_high, is_lost = values > lasting * level, ~np.isfinite(values)
         is_high &= ~is_lost
@@ -130,6 +129,14 @@ class Divergence(Rule):
         # After an abrupt start the batch is to blame, and its spike comes first.
         position = positions[at] + 1 if is_abrupt else positions[before]
         return _Episode(int(position), f"{message}.", f"{text} {self._other_cures()}".strip())
+
+    def _beyond_luck(self, first: float) -> float:
+        """A few samples may have a tiny loss by chance. So the level is the highest loss over the
+        first 16 samples, as far as luck can explain its distance from the first."""
+        size = max(1, self.history.setup.step.batch_size)
+        losses = self.history.losses(self.history.segments[-1].start)["value"]
+        highest = np.fmax.reduce(losses[: math.ceil(_ENOUGH_SAMPLES / size)], initial=first)
+        return float(min(highest, first * math.exp(_LUCK / size)))
 
     def _rate_story(self, position: int) -> str:
         start = self.history.segments[-1].start

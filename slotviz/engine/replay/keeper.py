@@ -172,12 +172,12 @@ class TapeKeeper:
 
     def _turn(self) -> None:
         """Ends the open stretch, and begins another if it can."""
-        started, variables = perf_counter(), self._variables
-        self._engine.drain()
-        history, last, self._open = self._engine.state, self._open, None
-        if last:
-            last.closed_at = history.position
+        started, variables, last = perf_counter(), self._variables, self._open
+        position = last.reach if last and self._may_spare_drain(last) else self._drained()
+        self._open = None
         if not (self._can_go_on() and self._make_room(variables.nbytes + self._batch_bytes)):
+            if last:
+                last.closed_at = self._drained()
             return
         is_edited, variables.is_disturbed = variables.is_disturbed, False
         copying = perf_counter()
@@ -185,15 +185,22 @@ class TapeKeeper:
         # A drain is due soon anyway, unless something sets the weights at every step.
         self._cost = perf_counter() - (started if is_edited else copying)
         self._spent += self._cost
-        is_next = self._stretches[-1:] == [last] and last and last.end(history) == history.position
+        is_next = False
+        if last:
+            if position > self._engine.state.position and (
+                variables.updates_between(last.savepoint, savepoint) != len(last.batches)
+            ):
+                position = self._drained()
+            last.closed_at = position
+            is_next = self._stretches[-1:] == [last] and last.end(self._engine.state) == position
         stretch = Stretch(
-            history.position,
+            position,
             savepoint,
             functools.cache(lambda: variables.is_finite(savepoint)),
             variables.nbytes,
-            bool(is_next),
+            is_next,
             is_edited,
-            variables.is_accumulating() or _is_held_up(history),
+            variables.is_accumulating() or _is_held_up(self._engine.state),
         )
         if not self._has_started:
             self._start, self._has_started = stretch, True
@@ -202,6 +209,21 @@ class TapeKeeper:
         self._longest = variables.nbytes + max(self.limit // _STRETCHES, variables.nbytes)
         wait = (perf_counter() - started) / (self._pacer.budget * _SHARE)
         self._due = self._pacer.trained + wait
+
+    def _drained(self) -> int:
+        self._engine.drain()
+        return self._engine.state.position
+
+    def _may_spare_drain(self, last: Stretch) -> bool:
+        """A drain costs more than a small savepoint. Where each batch makes one update, the
+        position is known without it. But what none has seen is pinned, as it may hold a failure,
+        so the next stretch must fit without pushing out another pinned one."""
+        history, stretches = self._engine.state, self._stretches
+        if self._variables.is_disturbed or history.position >= last.reach:
+            return False
+        ranked = zip(pins.ranks(stretches, history, self._start), stretches, strict=True)
+        pinned = sum(each.nbytes for rank, each in ranked if rank != pins.ORDINARY)
+        return pinned + self._reserved + self._longest + self._batch_bytes <= self.limit
 
     def _make_room(self, size: int) -> bool:
         """Lets go of what is worth least, but never of the first failure."""

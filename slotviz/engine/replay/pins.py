@@ -1,5 +1,6 @@
 """Which stretches are worth most, when there is no room for all."""
 
+import math
 from collections.abc import Sequence
 
 from slotviz.core.findings import Finding
@@ -9,7 +10,7 @@ from slotviz.history.state import HistoryState
 # Updates before an event, in which its cause may lie, and after it, to try a cure on.
 _BEFORE, _AFTER, _CLOSE = 100, 50, 10
 _FAILURES, _UPSETS = ("nonfinite", "diverged", "skipped-steps"), ("diverged", "skipped-steps")
-FAILURE, _SPIKE, _NEAR, _START, _AROUND, _RECENT, _OLD_FAILURE, _ORDINARY = range(8)
+FAILURE, _SPIKE, _NEAR, _START, _AROUND, _RECENT, _OLD_FAILURE, ORDINARY = range(8)
 
 
 def position_of(finding: Finding) -> int:
@@ -44,18 +45,18 @@ def upsets(history: HistoryState) -> list[Finding]:
 
 def ranks(stretches: Sequence[Stretch], history: HistoryState, start: Stretch | None) -> list[int]:
     """The lower its rank, the longer a stretch is kept."""
-    found = [_START if each is start else _ORDINARY for each in stretches]
+    found = [_START if each is start else ORDINARY for each in stretches]
     bounds = [(each.position, each.end(history)) for each in stretches]
 
-    def pin(first: int, last: int, rank: int) -> None:
+    def pin(first: int, last: float, rank: int) -> None:
         for index, (begins, ends) in enumerate(bounds):
             if begins <= last and ends > first:
                 found[index] = min(found[index], rank)
 
-    pin(history.position - _BEFORE, history.position, _RECENT)
+    pin(history.position - _BEFORE, math.inf, _RECENT)  # Some may lie beyond the latest drain.
     failures = first_failures(history)
     if not failures:
-        pin(history.position - _CLOSE, history.position, _NEAR)
+        pin(history.position - _CLOSE, math.inf, _NEAR)
     for failure in failures:
         at = position_of(failure)
         # Without a loss to show it, a NaN is noticed some updates after it has come.
@@ -63,8 +64,8 @@ def ranks(stretches: Sequence[Stretch], history: HistoryState, start: Stretch | 
         first = min(at - 1, next(sound, at))
         is_latest = failure is failures[-1]
         pin(first, at, FAILURE if is_latest else _OLD_FAILURE)
-        pin(first - _CLOSE, at + _CLOSE, _NEAR if is_latest else _ORDINARY)
-        pin(first - _BEFORE, at + _AFTER, _AROUND if is_latest else _ORDINARY)
+        pin(first - _CLOSE, at + _CLOSE, _NEAR if is_latest else ORDINARY)
+        pin(first - _BEFORE, at + _AFTER, _AROUND if is_latest else ORDINARY)
     for at in map(position_of, upsets(history)):
         pin(at - 1, at, _SPIKE)
         pin(at - _BEFORE, at + _AFTER, _AROUND)

@@ -30,11 +30,16 @@ class Stretch:
     batches: list[Batch] = field(default_factory=list)
     closed_at: int | None = None
 
+    @property
+    def reach(self) -> int:
+        """Where it ends if each of its batches makes one update."""
+        return self.position + len(self.batches)
+
     def end(self, history: HistoryState) -> int:
         """The last position that its batches reach."""
         jumps = (each.start - 1 for each in history.segments if each.start > self.position)
         reached = history.position if self.closed_at is None else self.closed_at
-        return min(reached, self.position + len(self.batches), *jumps)
+        return min(reached, self.reach, *jumps)
 
 
 Chain = Sequence[Stretch]  # Each follows the one before.

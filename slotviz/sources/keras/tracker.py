@@ -79,7 +79,7 @@ class KerasTracker:
             self._rates.labels.acknowledge()
 
     def must_drain(self) -> bool:
-        calls = 1 + (self.fit.take_passed() if self.fit else 0)
+        calls = 1 + (self.fit.turns.take_passed() if self.fit else 0)
         self.hook_cost.calls_ended(calls)
         if self.survey:
             self.survey.calls_ended(calls)

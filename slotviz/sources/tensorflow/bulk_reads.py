@@ -22,7 +22,6 @@ from slotviz.sources.tensorflow.tensors import (
 
 # A read may be a copy, so a group is bounded in size.
 _GROUP_ELEMENTS = 1 << 22
-FLOAT32 = 1  # In TensorFlow's numbering of types.
 
 
 class BulkRead:
@@ -61,10 +60,9 @@ def read_one(value: Any) -> Array:
     return to_array(value)
 
 
-def read_float32(handles: list[Any]) -> list[Array] | None:
+def read_together(handles: list[Any], dtypes: list[int]) -> list[Array] | None:
     """Views of variables that lie on one device, or None if they must be read one by one."""
-    attributes = "N", len(handles), "dtypes", [FLOAT32] * len(handles)
-    return _execute(b"_ReadVariablesOp", handles, attributes)
+    return _execute(b"_ReadVariablesOp", handles, ("N", len(handles), "dtypes", dtypes))
 
 
 def _has_own_handle(variable: Any) -> bool:
@@ -79,9 +77,8 @@ def _read_alone(variable: Any) -> tuple[Tensor]:
 
 def _together(variables: list[Any]) -> Callable[[], Iterable[Array]]:
     handles = [each.handle for each in variables]
-    attributes = ("N", len(handles), "dtypes", [each.dtype.as_datatype_enum for each in variables])
-
-    return lambda: _execute(b"_ReadVariablesOp", handles, attributes) or map(to_array, variables)
+    dtypes = [each.dtype.as_datatype_enum for each in variables]
+    return lambda: read_together(handles, dtypes) or map(to_array, variables)
 
 
 def _execute(op: bytes, handles: list[Any], attributes: tuple[Any, ...]) -> list[Array] | None:

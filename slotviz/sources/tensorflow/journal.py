@@ -15,6 +15,7 @@ import numpy as np
 from slotviz.core.events import Column
 from slotviz.core.layout import Array
 from slotviz.sources.tensorflow import devices, rows
+from slotviz.sources.tensorflow.bulk_reads import read_one
 from slotviz.sources.tensorflow.exporting import exportable_handle
 from slotviz.sources.tensorflow.private import from_tensorflow
 from slotviz.sources.tensorflow.tensors import to_array
@@ -54,13 +55,7 @@ class _Lane:
     rings: dict[_Shape, Any] = field(default_factory=dict)
 
     def count(self) -> int:
-        return self.eager_count if self.variable is None else _read_count(self.variable)
-
-
-def _read_count(variable: Any) -> int:
-    """`value()` would take three times as long."""
-    read = sys.modules["tensorflow"].raw_ops.ReadVariableOp
-    return int(read(resource=variable.handle, dtype=variable.dtype)._numpy())
+        return self.eager_count if self.variable is None else int(read_one(self.variable))
 
 
 def is_tracing() -> bool:
@@ -171,7 +166,7 @@ class Journal:
                 places = batches % shape.capacity
                 # Reading a ring copies it, which for a wide one takes longer than gathering does.
                 is_wide = shape.kinds and len(shape.kinds) > _WIDE
-                found = to_array(ring.sparse_read(places)) if is_wide else to_array(ring)[places]
+                found = to_array(ring.sparse_read(places)) if is_wide else read_one(ring)[places]
                 tags, *values = rows.unpack(found, shape.kinds) if shape.kinds else found.T
                 if (present := tags == batches).any():
                     for channel, numbers in zip(shape.channels, values, strict=True):

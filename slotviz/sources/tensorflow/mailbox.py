@@ -9,8 +9,8 @@ import numpy as np
 
 from slotviz.core.layout import Array
 from slotviz.sources.tensorflow import devices
+from slotviz.sources.tensorflow.bulk_reads import read_one
 from slotviz.sources.tensorflow.journal import Journal, new_variable
-from slotviz.sources.tensorflow.tensors import to_array
 from slotviz.sources.tensorflow.unshared import unshared
 
 
@@ -71,7 +71,7 @@ class Mailbox:
     def collect(self) -> Iterator[tuple[int, list[Array]]]:
         """Each sender that has written since the last time, with its pieces."""
         for box in list(self._boxes.values()):
-            values = to_array(box)
+            values = read_one(box)
             if values[0]:
                 box.assign(np.zeros_like(values), read_value=False)
                 number = int(values[0]) - 1

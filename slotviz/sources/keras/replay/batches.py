@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from operator import attrgetter, methodcaller
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from slotviz.sources.keras.replay.samples import FitArrays
 from slotviz.sources.tensorflow.tensors import is_a
 
 _EACH_BATCH, _EACH_ARRAY = 300, 200  # Bytes that Python needs beside the values.
+_shape_of = attrgetter("shape")
 _ROLES: tuple[Role, ...] = ("input", "label", "weight")
 # Kinds of dataset that hand on whole batches, or make new ones from them.
 _PASSING_ON = (
@@ -112,6 +114,40 @@ class KeptBatch:
         if array.dtype.kind == "O":
             self.nbytes += sum(map(sys.getsizeof, array.flat))
         return array
+
+
+class BatchForm:
+    """What the batches of one traced step have in common. One of this form needs no new trace."""
+
+    def __init__(self, args: tuple[Any, ...], like: KeptBatch) -> None:
+        self._known = like.program, like._arrays, like._shares
+        self._shapes, self._nbytes = like.shapes, like.nbytes
+        self._kinds: tuple[type, ...] | None = None  # Of a step that takes one tuple of tensors.
+        if len(args) == 1 and type(args[0]) is tuple and all(map(_holds_numbers, args[0])):
+            self._kinds = tuple(map(type, args[0]))
+        self._read = methodcaller("_numpy" if like._shares else "numpy")
+
+    def keep(self, args: tuple[Any, ...]) -> KeptBatch | None:
+        """None if they have another form. It runs at every step, so the usual form is spared the
+        walk through its arguments."""
+        if not self._kinds:
+            batch = KeptBatch(self._known[0], (args, {}), *self._known[1:])
+            return batch if batch.shapes == self._shapes else None
+        if len(args) != 1 or type(args[0]) is not tuple or tuple(map(type, args[0])) != self._kinds:
+            return None
+        arrays = tuple(map(self._read, args[0]))
+        if tuple(map(_shape_of, arrays)) != self._shapes:
+            return None
+        batch = object.__new__(KeptBatch)
+        batch.program, batch._arrays, batch._shares = self._known
+        batch.arguments, batch.result = ((arrays,), {}), None
+        batch.shapes, batch.nbytes, batch.edits = self._shapes, self._nbytes, {}
+        return batch
+
+
+def _holds_numbers(value: Any) -> bool:
+    is_tensor = type(value).__name__ == "EagerTensor"
+    return bool(is_tensor and value.shape.rank and value.dtype.name != "string")
 
 
 def makes_own_batches(data: Any) -> bool:

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from slotviz.core.layout import Array
-from slotviz.sources.tensorflow.bulk_reads import FLOAT32, read_float32
+from slotviz.sources.tensorflow.bulk_reads import read_together
 from slotviz.sources.tensorflow.dataflow import Op
 from slotviz.sources.tensorflow.private import from_tensorflow
 from slotviz.sources.tensorflow.tensors import raw
+
+_FLOAT32 = 1  # In TensorFlow's numbering of types.
 
 
 def key_of(variable: Any) -> int:
@@ -58,11 +60,16 @@ def read_all(handles: Mapping[int, Any]) -> dict[int, Array]:
     near = {
         key: handle
         for key, handle in handles.items()
-        if handle._handle_data.shape_and_type[0].dtype == FLOAT32
+        if handle._handle_data.shape_and_type[0].dtype == _FLOAT32
         and handle.device.endswith("/task:0/device:CPU:0")
     }
-    views = dict(zip(near, (near and read_float32(list(near.values()))) or (), strict=False))
-    return {key: views[key].copy() if key in views else read(each) for key, each in handles.items()}
+    copies: dict[int, Array] = {}
+    if views := near and read_together(list(near.values()), [_FLOAT32] * len(near)):
+        # One large block gets large pages, which the system hands out several times as fast.
+        block, start = np.concatenate(views, axis=None), 0
+        for key, view in zip(near, views, strict=True):
+            copies[key] = block[start : (start := start + view.size)].reshape(view.shape)
+    return {key: copies[key] if key in copies else read(each) for key, each in handles.items()}
 
 
 def write(handle: Any, values: Any) -> None:

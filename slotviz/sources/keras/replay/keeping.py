@@ -13,7 +13,12 @@ from slotviz.core.replay import Keeper
 from slotviz.sources.keras.optimizers.probe import is_probing
 from slotviz.sources.keras.optimizers.tree import Node
 from slotviz.sources.keras.replay import handles
-from slotviz.sources.keras.replay.batches import KeptBatch, makes_own_batches, reported_in
+from slotviz.sources.keras.replay.batches import (
+    BatchForm,
+    KeptBatch,
+    makes_own_batches,
+    reported_in,
+)
 from slotviz.sources.keras.replay.handles import key_of
 from slotviz.sources.keras.replay.programs import Program, keras_owner
 from slotviz.sources.keras.replay.python_state import PythonState, holders
@@ -64,11 +69,10 @@ class _Role:
 
 
 class _Steady(NamedTuple):
-    """The step of a running `fit`. A batch of the same shapes as its last needs no new trace."""
+    """The step of a running `fit`, and the form of its latest batch."""
 
     function: Any
-    program: Program
-    shapes: object
+    form: BatchForm
 
 
 class _Turn:
@@ -179,10 +183,9 @@ class KeepingHooks:
             self._end(call, batch)
 
     def _keep_at_once(self, function: Any, args: tuple[Any, ...]) -> Finish | None:
-        if (steady := self._steady) is None or function is not steady.function or is_tracing():
+        if (steady := self._steady) is None or function is not steady.function:
             return None
-        batch = KeptBatch(steady.program, (args, {}), self._arrays, self._shares_batches)
-        if batch.shapes != steady.shapes:
+        if (batch := steady.form.keep(args)) is None:
             return None
         if self._keeper.begin_call():
             self._keeper.add(batch)
@@ -222,7 +225,7 @@ class KeepingHooks:
     def _note_steady(self, call: Call, program: Program, batch: KeptBatch) -> None:
         has_loss = type(call.result) is dict and call.result.get("loss") is batch.result
         if self._is_fitting and program.model is self._subject.model and has_loss:
-            self._steady = _Steady(call.target, program, batch.shapes)
+            self._steady = _Steady(call.target, BatchForm(call.args, batch))
 
     def _leads(self, role: _Role) -> bool:
         """Whether a call begins an update. As in the ledger, it does if its optimizer has already

@@ -38,6 +38,7 @@ class StepVariables:
         self._sizes: dict[int, int] = {}
         self._edited: set[int] = set()
         self._accumulators: list[tuple[Any, int]] = []
+        self._counter: int | None = None
 
     def include(self, subject: Subject, captured: Iterable[Any]) -> None:
         """Looks at the model afresh, since a step has been traced."""
@@ -48,7 +49,11 @@ class StepVariables:
         self._trained |= {key_of(entry.variable) for entry in entries if entry.variable.trainable}
         self._learned |= self._trained
         root, self._accumulators, self.loss_scales = subject.tree(), [], []
-        for adapter in (node.adapter for node in (root.walk() if root else ())):
+        adapters = [node.adapter for node in (root.walk() if root else ())]
+        is_simple = len(adapters) == 1 and adapters[0].batches_per_update == 1
+        counter = adapters[0].counter if is_simple else None
+        self._counter = None if counter is None else key_of(counter)
+        for adapter in adapters:
             state = [v for _, v in held(adapter.optimizer, is_variable, skip=adapter.ignored)]
             settings = {key_of(each) for each in adapter.settings() if is_variable(each)}
             self._learned |= set(map(key_of, state)) - settings
@@ -66,6 +71,11 @@ class StepVariables:
 
     def capture(self) -> State:
         return handles.read_all(self.handles)
+
+    def updates_between(self, earlier: State, later: State) -> int | None:
+        if (key := self._counter) is None or key not in earlier or key not in later:
+            return None
+        return int(later[key] - earlier[key])
 
     def take_edits(self) -> State:
         if not self._edited:

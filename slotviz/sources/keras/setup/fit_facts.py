@@ -10,6 +10,7 @@ import numpy as np
 from slotviz.core.layout import Array
 from slotviz.core.setup import BadValues, FitFacts, Spread
 from slotviz.numerics import batches
+from slotviz.numerics.scans import is_finite
 from slotviz.sources.tensorflow.tensors import is_a
 
 _ROWS, _ELEMENTS, _MOST_SCANNED = 256, 128, 50_000_000
@@ -69,8 +70,7 @@ def _spread(array: Array) -> Spread:
 def _bad_values(name: str, array: Array | None) -> BadValues | None:
     if array is None or array.dtype.kind != "f" or array.size > _MOST_SCANNED:
         return None
-    if np.isfinite(array.min()) and np.isfinite(array.max()):
+    if is_finite(array) or not (bad := ~np.isfinite(array)).any():
         return None
-    bad = ~np.isfinite(array)
     first = np.unravel_index(int(bad.argmax()), bad.shape)
     return BadValues(name, int(bad.sum()), tuple(map(int, first)))

@@ -10,26 +10,23 @@ from typing import Any, Protocol
 
 from slotviz.core.errors import StopTraining
 from slotviz.core.events import RateEvent, Value
-from slotviz.core.interfaces import Host, TrainingCall
+from slotviz.core.interfaces import Host
 from slotviz.core.interrupts import is_on_stack
 from slotviz.core.rates import Outlook, PlannedFit
 from slotviz.core.setup import FitFacts
-from slotviz.sources.hook_clock import HookCost
 from slotviz.sources.keras.setup.fit_facts import fit_facts
-from slotviz.sources.keras.setup.survey import Survey
 from slotviz.sources.keras.source import KerasSource
 from slotviz.sources.keras.tracking.callbacks import (
     Relay,
     relay_pair,
     share_callback_list,
 )
-from slotviz.sources.keras.tracking.eager_feed import EagerFeed
 from slotviz.sources.keras.tracking.epoch_logs import EpochLogs
 from slotviz.sources.keras.tracking.loss import LossHooks, batches_per_call
 from slotviz.sources.keras.tracking.planning import outlook
-from slotviz.sources.keras.tracking.polling import PolledCall
 from slotviz.sources.keras.tracking.rate_hooks import RateSetting
 from slotviz.sources.keras.tracking.step_wrapper import StepWrapper, can_wrap
+from slotviz.sources.keras.tracking.turns import Parts, Turns
 from slotviz.sources.patches import Call, Lifetime, Patches, Steps
 from slotviz.sources.tensorflow.journal import is_tracing
 from slotviz.sources.tensorflow.tensors import is_a, is_framework_class
@@ -62,16 +59,11 @@ class _Feed(Protocol):
     def put(self, event: Value | RateEvent) -> None: ...
 
 
-class Following(Protocol):
-    """The parts that follow the model's present optimizer. They change with it."""
-
-    survey: Survey | None
-    hook_cost: HookCost
+class Following(Parts, Protocol):
+    """The parts that follow the model's present optimizer, with those that only a `fit` needs."""
 
     @property
     def feed(self) -> _Feed | None: ...
-    @property
-    def eager_feed(self) -> EagerFeed | None: ...
     def rate_settings(self) -> Sequence[RateSetting]: ...
 
 
@@ -83,11 +75,8 @@ class FitHooks:
         self.callbacks: list[Any] = []  # The user's, while `fit` runs.
         self._patches, self._loss = Patches(host), LossHooks(host, source.subject)
         self._fit: _Fit | None = None
-        self._batch: TrainingCall | None = None
-        self._polled: PolledCall | None = None
+        self.turns = Turns(host, following, self._loss)
         self._wrapper: StepWrapper | None = None
-        self._feed: EagerFeed | None = None  # Of the open batch.
-        self._spare, self._passed = 0.0, 0  # How many more calls may share its turn, and have.
         self._is_prepared = False
         self._flags: dict[str, bool] = {}  # Which weights were trainable as the last `fit` began.
         model = source.subject.model
@@ -162,7 +151,7 @@ class FitHooks:
         if fit.wraps_steps:
             subject = self._source.subject
             fit.batches_per_call = batches_per_call(subject)
-            self._wrapper = StepWrapper(subject.model, self, fit.batches_per_call)
+            self._wrapper = StepWrapper(subject.model, self, self.turns.go_on, fit.batches_per_call)
             self._wrapper.put_in()
         fit.logs = EpochLogs()
         self._loss.begin_epoch()
@@ -213,54 +202,13 @@ class FitHooks:
             later = (fit.batches - batch - 1) // fit.batches_per_call if fit.batches else math.inf
             if fit.is_last_epoch and not later:  # So that the frame at the end shows its update.
                 self._host.sample_next()
-            if self._wrapper:
-                self._following.hook_cost.row_begins()
-            self._begin_batch(fit.is_running)
-            feed, survey = self._feed, self._following.survey
-            if self._wrapper and feed and survey:
-                self._spare = min(
-                    later - fit.is_last_epoch, feed.spare_calls(), survey.spare_calls()
-                )
-
-    def end_or_go_on(self, batch: int, logs: Mapping[str, Any] | None) -> bool:
-        feed, call, fit = self._feed, self._batch, self._fit
-        if self._spare > 0 and logs and call and fit and feed and not feed.polled:
-            self._spare -= 1
-            self._loss.see(feed, logs)
-            if call.go_on():
-                fit.batches_seen = batch + 1
-                feed.calls += 1
-                self._passed += 1
-                return True
-            self._count_batch()
-            logs = None
-        self.end_batch(logs)
-        self.halt_fit(batch)
-        return False
-
-    def take_passed(self) -> int:
-        """How many calls have shared the turn that is ending with its last."""
-        passed, self._passed = self._passed, 0
-        self._count_batch(passed)
-        return passed
+            self.turns.begin(fit.is_running, later - fit.is_last_epoch if self._wrapper else None)
 
     def is_mid_epoch(self) -> bool:
         return self._wrapper is not None
 
     def end_batch(self, logs: Mapping[str, Any] | None = None) -> None:
-        """Also called wherever a batch may have been left open, as when its data ran out."""
-        if (batch := self._batch) is None:
-            return
-        try:
-            if feed := self._following.eager_feed:
-                self._end_polling(feed)
-                if logs:
-                    self._loss.see(feed, logs)
-                    self._count_batch()
-        except Exception as error:
-            self._host.report(error)
-        batch.__exit__(None, None, None)
-        self._batch, self._feed, self._spare = None, None, 0
+        self.turns.end(logs)
 
     def halt_fit(self, batch: int) -> None:
         if fit := self._fit:
@@ -280,10 +228,12 @@ class FitHooks:
         self._host.serve()
 
     def _end_batches(self) -> None:
-        if self._wrapper:
-            self._wrapper.take_out()
+        if wrapper := self._wrapper:
+            wrapper.take_out()
+            if self._fit and wrapper.batches:
+                self._fit.batches_seen = wrapper.batches
             self._wrapper = None
-        self.end_batch()
+        self.turns.end()
 
     def _outlook(self, fit: PlannedFit, step: int, position: int) -> Outlook | None:
         ahead = (
@@ -297,22 +247,6 @@ class FitHooks:
         self._host.refresh()
         now = self._source.trainable_flags()
         self._source.meant_trainable = {p: f for p, f in flags.items() if now.get(p, f) != f}
-
-    def _begin_batch(self, is_running: Callable[[], bool]) -> None:
-        if self._batch:
-            self.end_batch()
-        batch = self._batch = self._host.training_call(is_running)
-        batch.__enter__()
-        feed = self._feed = self._following.eager_feed
-        if feed:
-            feed.polled, feed.journal.in_keras_batch = False, batch.is_open
-            if feed.backend == "jax":
-                self._polled = self._host.work(feed.begin_polling)
-
-    def _end_polling(self, feed: EagerFeed) -> None:
-        if self._polled:
-            feed.end_polling(self._polled)
-            self._polled = None
 
     def _prepare(self) -> None:
         self._host.refresh()
@@ -332,7 +266,7 @@ class FitHooks:
         model, source = call.target, self._source
         if model is not source.subject.model or is_tracing():
             return
-        if self._batch and self._batch.is_open():
+        if self.turns.is_open():
             return
         if not self._is_prepared:
             self._prepare()
@@ -342,21 +276,15 @@ class FitHooks:
                 held = source.inventory().variables.items()
                 source.meant_trainable = {path: True for (path, _), v in held if id(v) in compiled}
         call.ensure(partial(self._end_own_batch, call))
-        self._begin_batch(call.is_running)
+        self.turns.begin(call.is_running)
         yield
         if not (call.failed or self.is_running()):
             self._host.halt_if_due()
 
     def _end_own_batch(self, call: Call) -> None:
-        if self._batch and call.has_result and (feed := self._following.eager_feed):
-            self._end_polling(feed)
-            self._loss.see_own(feed, call.result)
-            self._count_batch()
-        self.end_batch()
-
-    def _count_batch(self, count: int = 1) -> None:
-        if survey := self._following.survey:
-            survey.keras_batches_ended(count)
+        if call.has_result:
+            self.turns.take_result(call.result)
+        self.turns.end()
 
     def _fitting(self, call: Call) -> Steps:
         model = self._source.subject.model

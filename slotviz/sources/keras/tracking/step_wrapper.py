@@ -1,6 +1,6 @@
 """Following the batches of `fit` through the model's training function, with no batch callback."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from time import perf_counter
 from typing import Any, Protocol
 
@@ -18,10 +18,6 @@ class BatchListener(Protocol):
     def end_batch(self, logs: Mapping[str, Any] | None = None) -> None: ...
     def halt_fit(self, batch: int) -> None: ...
 
-    def end_or_go_on(self, batch: int, logs: Mapping[str, Any] | None) -> bool:
-        """Ends a batch as `end_batch` and `halt_fit` do, or else gives True: the next batch then
-        needs no `begin_fit_batch`."""
-
 
 def can_wrap(model: Any, callbacks: Sequence[Any]) -> bool:
     """A user's own batch callback may replace the function, or undo a stop, at any step."""
@@ -33,11 +29,20 @@ class StepWrapper:
     """Stands in for a model's training function during the batches of one epoch.
 
     None of the user's callbacks runs meanwhile, so none can save or copy it with the model. After
-    a step the processor's caches are cold, and each Python call here costs a microsecond or two.
+    a step the processor's caches are cold, and each Python call here costs a few microseconds.
     """
 
-    def __init__(self, model: Any, listener: BatchListener, batches_per_call: int) -> None:
-        self._state, self._stride, self._batch = vars(model), batches_per_call, 0
+    def __init__(
+        self,
+        model: Any,
+        listener: BatchListener,
+        go_on: Callable[[Mapping[str, Any] | None], bool],
+        batches_per_call: int,
+    ) -> None:
+        """`go_on` takes a batch's logs. If it gives True, the listener hears of neither that
+        batch's end nor the next one's beginning."""
+        self._state, self._stride, self._go_on = vars(model), batches_per_call, go_on
+        self.batches = 0  # That have ended.
         self._listener: BatchListener | None = listener
         self._goes_on = False
         self.__wrapped__ = self._state[_NAME]
@@ -54,17 +59,20 @@ class StepWrapper:
         if not self._goes_on and (listener := self._listener):
             started = perf_counter()
             try:
-                listener.begin_fit_batch(self._batch)
+                listener.begin_fit_batch(self.batches)
             except Exception as error:  # Keras would end the user's training with it.
                 listener.report(error)
             CLOCK.seconds += perf_counter() - started
         logs = self.__wrapped__(*args)
         if listener := self._listener:
             started, self._goes_on = perf_counter(), False
-            self._batch += self._stride
+            self.batches += self._stride
             try:
                 given = logs if isinstance(logs, dict) else None
-                self._goes_on = listener.end_or_go_on(self._batch - 1, given)
+                self._goes_on = self._go_on(given)
+                if not self._goes_on:
+                    listener.end_batch(given)
+                    listener.halt_fit(self.batches - 1)
             except Exception as error:
                 listener.report(error)
             CLOCK.seconds += perf_counter() - started
