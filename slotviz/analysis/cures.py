@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from slotviz.core.findings import Finding
-from slotviz.history.state import HistoryState
+from slotviz.history.state import REWOUND, HistoryState
 
 # These describe how training stands, so a new segment that lacks one no longer has that fault.
 _STANDING = (
@@ -15,6 +15,8 @@ _STANDING = (
     *("clipping", "dead-units", "unused-rows", "vanishing", "epsilon", "precision", "step-size"),
     *("weight-decay", "lr-mismatch", "counter"),
 )
+# A rewind undoes these. The run must then get so many updates beyond their step.
+_EVENTS, _PAST_IT = ("spike", "diverged", "nonfinite", "skipped-steps"), 10
 _OF_SLOTS = ("slots-missing", "slots-misplaced", "optimizer-changed", "counter")
 _LOAD, _PROOF = "restore", 100  # So many updates show that a fault is gone.
 
@@ -56,13 +58,18 @@ def _by_segment(history: HistoryState, findings: Sequence[Finding], finding: Fin
         )
 
     last, now = history.segments[-1], len(history.segments) - 1
-    if finding.kind not in _STANDING or segment(finding) == now:
+    is_rewound = last.reason.startswith(REWOUND)
+    is_undone = is_rewound and finding.kind in _EVENTS and finding.step >= last.first_step
+    if not (finding.kind in _STANDING or is_undone) or segment(finding) == now:
         return ""
-    recurs = any(
-        f.kind == finding.kind and f.severity != "info" and segment(f) == now for f in findings
-    )
-    has_held = history.position - last.start >= _PROOF and not recurs
-    return f"Cured, and not seen since {last.reason}" if has_held else ""
+    kinds = _EVENTS if is_undone else (finding.kind,)
+    recurs = any(f.kind in kinds and f.severity != "info" and segment(f) == now for f in findings)
+    if is_undone:
+        has_held = history.step > finding.step + _PAST_IT
+    else:
+        has_held = history.position - last.start >= _PROOF
+    since = f"the run was {last.reason}" if is_rewound else last.reason
+    return f"Cured, and not seen since {since}" if has_held and not recurs else ""
 
 
 def _by_load(history: HistoryState, findings: Sequence[Finding], finding: Finding) -> str:

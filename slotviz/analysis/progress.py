@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from slotviz.analysis.differences import Pair, models_differ
 from slotviz.core.contents import Contents
 from slotviz.core.findings import Finding
-from slotviz.core.text import counted, listing
+from slotviz.core.text import counted, listing, plain
 
 _MOST_LAYERS = 3
 
@@ -61,7 +61,8 @@ def progress_finding(b: Contents, weights: Sequence[Pair]) -> Finding:
         return Finding("weights-differ", "error", b.step or 0, tuple(spoilt), message, advice)
     furthest = max(changed, key=lambda pair: pair.max_abs or 0)
     message = (
-        f"The largest change of one element is {furthest.max_abs:.3g}, in {furthest.variable}."
+        f"The largest change of one element is {plain(furthest.max_abs or 0)}, in "
+        f"{furthest.variable}."
     )
     if still := [pair.variable for pair in weights if pair.status == "same"]:
         message += f" Unchanged: {listing(still, 4)}."

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from slotviz.core.layout import Array
+from slotviz.core.text import plain
 
 _WIDTH = 0.3  # Of the window that smooths the loss, in powers of ten of the rate.
 _MARGIN = 4  # The loss goes on falling for a while at rates that could not be kept up.
@@ -33,4 +34,4 @@ def suggestion(rates: Array, losses: Array) -> float | None:
         return None
     # The bottom may be flat, and then its far end is luck.
     bottom = rates[np.argmax(smooth <= lowest + (level - lowest) / 20)]
-    return float(f"{bottom / _MARGIN:.2g}")
+    return float(f"{plain(bottom / _MARGIN, 2)}")

@@ -1,6 +1,7 @@
 """The set-up of a run in sentences, which a summary shows and a recording keeps."""
 
 from slotviz.core.setup import Head, Setup, Spread
+from slotviz.core.text import plain
 
 DATA, OUTPUTS, SKIPPED, GRADIENTS = "data", "outputs", "skipped", "gradients"
 BRANCH = "branch"
@@ -45,20 +46,22 @@ def remarks_on(setup: Setup) -> dict[str, str]:
 def _spread(spread: Spread) -> str:
     bad = f", with {spread.nonfinite:,} values that are not finite" * bool(spread.nonfinite)
     return (
-        f"from {spread.low:.3g} to {spread.high:.3g} (mean {spread.mean:.3g}, standard deviation "
-        f"{spread.std:.3g}){bad}"
+        f"from {plain(spread.low)} to {plain(spread.high)} (mean {plain(spread.mean)}, standard "
+        f"deviation {plain(spread.std)}){bad}"
     )
 
 
 def _head(head: Head) -> str:
     how = f" ({head.activation})" * bool(head.activation)
-    text = f"{head.name}{how} gives {head.outputs.low:.3g} to {head.outputs.high:.3g}"
+    text = f"{head.name}{how} gives {plain(head.outputs.low)} to {plain(head.outputs.high)}"
     if head.loss and head.labels:
         text += (
-            f", for labels from {head.labels.low:.3g} to {head.labels.high:.3g}, under "
+            f", for labels from {plain(head.labels.low)} to {plain(head.labels.high)}, under "
             f"{head.loss.name}{' from logits' * head.loss.from_logits}"
         )
-    constant = f" A constant prediction would score {head.baseline:.3g}." if head.baseline else ""
+    constant = (
+        f" A constant prediction would score {plain(head.baseline)}." if head.baseline else ""
+    )
     return f"{text}.{constant}"
 
 

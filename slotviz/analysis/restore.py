@@ -11,7 +11,7 @@ from slotviz.analysis.lost_slots import advice_for_left_out, advice_for_lost, ad
 from slotviz.analysis.progress import is_progress, progress_finding, progress_verdict
 from slotviz.core.contents import RATE, STEP, Contents
 from slotviz.core.findings import Finding, worst_first
-from slotviz.core.text import counted, listing
+from slotviz.core.text import counted, listing, plain
 
 
 def owner_findings(contents: Contents) -> list[Finding]:
@@ -229,7 +229,7 @@ class Assessment:
             ]
             if found["different"]:
                 parts[0] += (
-                    f", by up to {max(pair.max_abs or 0 for pair in found['different']):.3g}"
+                    f", by up to {plain(max(pair.max_abs or 0 for pair in found['different']))}"
                 )
             renamed = found["missing"] and found["extra"]
             advice = (

@@ -18,7 +18,7 @@ from slotviz.core.series import (
     LOSS,
     VALIDATION_LOSS,
 )
-from slotviz.core.text import counted
+from slotviz.core.text import counted, plain
 from slotviz.history.series import SeriesBuffer
 from slotviz.history.state import HistoryState
 
@@ -68,17 +68,19 @@ def _outcome(history: HistoryState) -> Iterator[str]:
     if len(losses := history.losses(0)["value"]):
         count = window(losses)
         how = f", the mean of its last {count} values" * (count > 1)
-        yield f"The loss went from {losses[0]:.4g} to {losses[-count:].mean():.4g}{how}."
+        yield (
+            f"The loss went from {plain(losses[0], 4)} to {plain(losses[-count:].mean(), 4)}{how}."
+        )
     elif history.is_untrained and len(history.segments) == 1:
         yield "There has been no update yet."
     if len(points := history.points_called(VALIDATION_LOSS, 0)):
         best = points[np.argmin(np.nan_to_num(points["value"], nan=np.inf))]
         yield (
-            f"The validation loss is {points['value'][-1]:.4g}. Its best was {best['value']:.4g}, "
-            f"at step {history.step_at(best['position']):,}."
+            f"The validation loss is {plain(points['value'][-1], 4)}. Its best was "
+            f"{plain(best['value'], 4)}, at step {history.step_at(best['position']):,}."
         )
     metrics = [
-        f"{name} {buffer.points['value'][-1]:.4g}"
+        f"{name} {plain(buffer.points['value'][-1], 4)}"
         for (name, _), buffer in named.items()
         if buffer.source == "epoch" and name != VALIDATION_LOSS
     ]
@@ -109,10 +111,12 @@ def _rates(history: HistoryState) -> Iterator[str]:
     for whose, rates in _lines(history, LEARNING_RATE):
         values, name = rates.points["value"], f"The learning rate{whose} ({rates.source})"
         if np.ptp(values) == 0:
-            yield f"{name} was {values[0]:.3g} throughout."
+            yield f"{name} was {plain(values[0])} throughout."
         else:
-            peak = f", and peaked at {values.max():.3g}" * bool(values.max() > max(values[[0, -1]]))
-            yield f"{name} went from {values[0]:.3g} to {values[-1]:.3g}{peak}."
+            peak = f", and peaked at {plain(values.max())}" * bool(
+                values.max() > max(values[[0, -1]])
+            )
+            yield f"{name} went from {plain(values[0])} to {plain(values[-1])}{peak}."
 
 
 def _gradients(history: HistoryState) -> Iterator[str]:
@@ -120,10 +124,10 @@ def _gradients(history: HistoryState) -> Iterator[str]:
         is_finite, is_sampled = np.isfinite(norms.points["value"]), norms.source == "sampled"
         if len(finite := norms.points[is_finite]):
             top = finite[finite["value"].argmax()]
-            typical = f"typically {np.median(finite['value']):.3g}, and " * (not norms.pooled)
+            typical = f"typically {plain(np.median(finite['value']))}, and " * (not norms.pooled)
             opening = "Of the updates at which it was measured, the" if is_sampled else "The"
             yield (
-                f"{opening} gradient norm{whose} was {typical}at most {top['value']:.3g}, at "
+                f"{opening} gradient norm{whose} was {typical}at most {plain(top['value'])}, at "
                 f"update {history.step_at(top['position']):,}."
             )
         for first in norms.points["position"][~is_finite][:1]:

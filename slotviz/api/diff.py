@@ -21,7 +21,7 @@ from slotviz.core.contents import Contents
 from slotviz.core.errors import SlotvizError
 from slotviz.core.findings import Finding
 from slotviz.core.paths import join
-from slotviz.core.text import listing, table
+from slotviz.core.text import listing, plain, table
 from slotviz.view.figures import files
 from slotviz.view.plot import Plot
 from slotviz.view.providers.diff import of_diff
@@ -108,7 +108,7 @@ class Diff(Viewable):
         if 0 < len(arrived) < len(weights):
             lines.append(f"Arrived: {listing(arrived, _MOST_LINES)}")
         wrong = [row for row in self.rows if row.status not in FINE]
-        gaps = ("" if row.max_abs is None else f"by up to {row.max_abs:.3g}" for row in wrong)
+        gaps = ("" if row.max_abs is None else f"by up to {plain(row.max_abs)}" for row in wrong)
         rows = [
             (r.variable, r.quantity, r.status, gap)
             for r, gap in zip(wrong[:_MOST_LINES], gaps, strict=False)

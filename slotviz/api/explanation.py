@@ -8,7 +8,7 @@ from typing import Any
 from slotviz.analysis.explain.diagnosis import Cause
 from slotviz.analysis.explain.layers import LayerSizes
 from slotviz.api.branch import Branch
-from slotviz.core.text import table
+from slotviz.core.text import plain, table
 
 _MOST_ROWS = 24
 
@@ -101,4 +101,4 @@ _BAD = "not finite"
 
 
 def _cell(value: float | None) -> str:
-    return "" if value is None else _BAD if math.isnan(value) else f"{value:.3g}"
+    return "" if value is None else _BAD if math.isnan(value) else f"{plain(value)}"

@@ -28,7 +28,7 @@ from slotviz.engine.sampler import Sampler
 from slotviz.engine.writer import HistoryWriter
 from slotviz.history import changes
 from slotviz.history.history import History
-from slotviz.history.state import HistoryState
+from slotviz.history.state import REWOUND, HistoryState
 
 T = TypeVar("T")
 _log = logging.getLogger("slotviz")
@@ -210,7 +210,7 @@ class Engine:
 
         def rewind() -> None:
             self._collector.catch_up(frame=not self.state.has_current_frame)
-            segments, reason = len(self.state.segments), f"rewound to step {step:,}"
+            segments, reason = len(self.state.segments), f"{REWOUND} {step:,}"
             all_or_nothing(put_back)
             self._collector.drop_sample()
             self._collector.drain()

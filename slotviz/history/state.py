@@ -18,6 +18,7 @@ from slotviz.history.frames import Frame, FrameStore
 from slotviz.history.series import POINT, Series, SeriesBuffer, index_at
 
 Status = Literal["idle", "training", "detached"]
+REWOUND = "rewound to step"  # So begins the reason of a segment that a rewind has started.
 _PRECEDENCE = {"tap": 0, "logged": 1, "epoch": 2, "own": 3}
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from slotviz.core.text import plain
 from slotviz.porting.gaps import TOLERANCE, Curves, percent
 from slotviz.view.figures.style import round_ticks
 from slotviz.view.theme import THEME
@@ -39,7 +40,7 @@ def as_svg(curves: Curves) -> str:
     low, high = min(finite), max(finite)
     high += high == low
     moves = _Panel(410, 668, steps, (low, high), curves.paths_title)
-    moves.grid({each: f"{each:.2g}" for each in np.linspace(low, high, 4)})
+    moves.grid({each: f"{plain(each, 2)}" for each in np.linspace(low, high, 4)})
     for index, (name, path) in enumerate(curves.paths):
         moves.line(index, name, path, f"var(--line{index})")
     return (

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slotviz.core.layout import Array
+from slotviz.core.text import plain
 from slotviz.porting.gaps import WEIGHTS
 from slotviz.porting.settings import Settings
 from slotviz.porting.trial import START, State
@@ -53,7 +54,8 @@ def explain_tiny_gap(sides: Sequence[FirstSteps], gradient: Array) -> tuple[str,
     cause = (
         f"The cause is {'the size of epsilon' if same_place else 'where epsilon sits'}: "
         f"{sides[0].name} {ours}, while {sides[1].name} {theirs}. At the first step it weighs as "
-        f"much as a gradient of {ours.effect:.2g} in one, and of {theirs.effect:.2g} in the other."
+        f"much as a gradient of {plain(ours.effect, 2)} in one, and of {plain(theirs.effect, 2)} "
+        "in the other."
     )
     if same_place:
         return cause, "Give both the same epsilon."

@@ -8,6 +8,7 @@ import numpy as np
 
 from slotviz.core.catalog import VALUE, WEIGHT, Key
 from slotviz.core.layout import Array
+from slotviz.core.text import plain
 from slotviz.porting.trial import PATHS, START, State
 
 # Two spellings of one rule differ by this much in float32: 1 − 0.9999 is off by 0.017%.
@@ -39,7 +40,7 @@ class Gap:
         if not math.isfinite(self.size):
             return f"at step {self.step}, {what} is not finite or has another shape"
         of = "its movement" if self.key[1] == WEIGHT else "its size"
-        amount = f"{self.size:.2g} ({percent(self.share)} of {of})"
+        amount = f"{plain(self.size, 2)} ({percent(self.share)} of {of})"
         return f"at step {self.step}, {what} differs by {amount}"
 
 

@@ -49,7 +49,7 @@ def trials(found: Diagnosis, clips_at: float | None) -> Iterator[list[Trial]]:
         text = f"leaving out that batch{more}"
         yield [Trial(text, Change(skip=steps), scene.position, end)]
     if rise:
-        text = f"keeping the rate at {rise[1]:.3g}"
+        text = f"keeping the rate at {plain(rise[1])}"
         yield [Trial(text, Change(learning_rate=rise[1]), rise[0], end)]
     elif found.cause == "update" or (found.cause == "model" and not found.culprits):
         factors = _FACTORS if found.cause == "update" else _FACTORS[:1]
@@ -100,7 +100,7 @@ def outcome(found: Diagnosis, trial: Trial, losses: Array, is_finite: bool) -> O
 def _usual_norm(found: Diagnosis) -> float | None:
     looks = [*found.scene.reference_looks, *filter(None, [found.sound])]
     norms = [look.gradient_norm for look in looks if look.is_finite]
-    return float(f"{median(norms):.2g}") if norms else None
+    return float(f"{plain(median(norms), 2)}") if norms else None
 
 
 def _holding_the_culprits(found: Diagnosis, end: int) -> list[int]:

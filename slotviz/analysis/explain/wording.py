@@ -78,7 +78,7 @@ def _step(found: Diagnosis) -> str:
 def _odd(odd: Oddity) -> str:
     role = _ROLES[odd.role]
     if odd.kind == "outlier":
-        factor = float(f"{odd.factor:.3g}")
+        factor = float(f"{plain(odd.factor)}")
         return f"an outlier in the {role}, {factor:,g} times the usual size"
     if odd.kind == "class":
         return "a label outside the range of all the others"
@@ -175,7 +175,7 @@ def _bad_model(found: Diagnosis, samples: Sequence[int] | None) -> str:
 
 
 def _share(movement: float) -> str:
-    return f"{100 * movement:.2g}% of" if movement < 0.995 else f"{movement:.3g} times"
+    return f"{plain(100 * movement, 2)}% of" if movement < 0.995 else f"{plain(movement)} times"
 
 
 def _bad_update(found: Diagnosis) -> str:
@@ -183,7 +183,7 @@ def _bad_update(found: Diagnosis) -> str:
     assert harm is not None
     rate = f" at a learning rate of {scene.update.rate:.3g}" if scene.update.rate else ""
     if harm.rise:
-        rate += f" (up from {harm.rise[1]:.3g} at step {scene.past.step_at(harm.rise[0]):,})"
+        rate += f" (up from {plain(harm.rise[1])} at step {scene.past.step_at(harm.rise[0]):,})"
     if not scene.past.is_finite(scene.position + 1):
         return (
             f"Update {_step(found)}{rate} left weights or slots that are not finite. Its batch, "

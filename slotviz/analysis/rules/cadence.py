@@ -8,7 +8,7 @@ from slotviz.analysis.rules.rule import Rule
 from slotviz.core.findings import Severity
 from slotviz.core.habits import SchedulerFacts
 from slotviz.core.series import LEARNING_RATE, SeriesKey
-from slotviz.core.text import counted
+from slotviz.core.text import counted, plain
 
 KIND, KEY = "schedule", "cadence"
 # Few runs have more epochs than the first, and hardly any has as many as the second.
@@ -64,7 +64,7 @@ class Cadence(Rule):
             return None
         message = (
             f"{name} is stepped {how}, and had taken the learning rate from {rates.max():.3g} to "
-            f"{spent['value'][0]:.3g} by update {self.step(spent['position'][0])}."
+            f"{plain(spent['value'][0])} by update {self.step(spent['position'][0])}."
         )
         return "warning", message, advice
 

@@ -40,7 +40,7 @@ class Clipping(Rule):
         is_plain = advice.optimizer_name(history) in advice.PLAIN_OPTIMIZERS
         is_starving = size > limit * (_STARVES_PLAIN if is_plain else _STARVES_ADAPTIVE)
         message = (
-            f"{name}={limit:.3g} has cut the gradient in {100 * bites.mean():.0f} % of the last "
+            f"{name}={plain(limit)} has cut the gradient in {100 * bites.mean():.0f} % of the last "
             f"{len(bites):,} updates, where {what} gradient is about {plain(size, 2)}."
         )
         better = f"{name}={plain((10 if name == 'clipvalue' else 3) * size, 1)}"

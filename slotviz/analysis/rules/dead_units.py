@@ -11,7 +11,7 @@ from slotviz.analysis.first_weights import FirstWeights
 from slotviz.analysis.rules.rule import Rule
 from slotviz.core.catalog import WEIGHT, Key
 from slotviz.core.layout import Array, Tensor
-from slotviz.core.text import counted, listing
+from slotviz.core.text import counted, listing, plain
 from slotviz.numerics.reading import Need, Reading, Vitals
 from slotviz.numerics.roster import Roster, has_units_first, witness
 from slotviz.numerics.scans import reduce_units
@@ -140,7 +140,7 @@ class DeadUnits(Rule):
         first = FirstWeights.of(history).stats if self.is_live else ()
         biases = (row for v, row in first if (v.layers, v.name) == (variable.layers, "bias"))
         if (bias := next(biases, None)) is not None and bias[MIN] <= -1:
-            return f'Their biases began as low as {bias[MIN]:.3g}. Use bias_initializer="zeros".'
+            return f'Their biases began as low as {plain(bias[MIN])}. Use bias_initializer="zeros".'
         lower = advice.other_rate(history, advice.peak_rate(history), is_too_high=True)
         if activation in _LEAKY or activation in ("sigmoid", "tanh"):
             return f"Their inputs are so far from zero that {activation} is flat there. {lower}"

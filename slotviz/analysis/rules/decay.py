@@ -6,6 +6,7 @@ import numpy as np
 
 from slotviz.analysis.advice import setting
 from slotviz.analysis.rules.rule import Rule, Streak, median, paths
+from slotviz.core.text import plain
 from slotviz.numerics.derived import UPDATE
 from slotviz.numerics.reading import Reading, Vitals
 
@@ -41,8 +42,8 @@ class WeightDecay(Rule):
             share = decay * (first.rate or 0) if first.formula and decay else share
             given = f"with weight_decay={decay:.3g}, " if decay else ""
             message = (
-                f"Weight decay outweighs the gradient {factor:.3g} to 1 in a typical layer's update"
-                f"{self.since(self._streak.start)}: {given}"
+                f"Weight decay outweighs the gradient {plain(factor)} to 1 in a typical layer's "
+                f"update{self.since(self._streak.start)}: {given}"
                 f"each update takes {100 * share:.3g} % off the weights."
             )
             where = (self._streak.start, names, message, self._advice(reading, first))

@@ -37,8 +37,8 @@ class Vanishing(Rule):
             what, formula = "gradient" if remembered else "update", live[0].formula
             message = (
                 f"The {what} shrinks {plain(10 ** (logs[-1] - logs[0]), 1)}-fold from the last "
-                f"layers to the first, from {10 ** logs[-1]:.2g} in {live[-1].path} to "
-                f"{10 ** logs[0]:.2g} in {live[0].path}{self.since(self._streak.start)}."
+                f"layers to the first, from {plain(10 ** logs[-1], 2)} in {live[-1].path} to "
+                f"{plain(10 ** logs[0], 2)} in {live[0].path}{self.since(self._streak.start)}."
             )
             where = (self._streak.start, paths(live[:-1]), message, self._advice())
             quantity = formula.square if formula and remembered else UPDATE
@@ -87,7 +87,7 @@ class Epsilon(Rule):
             worst = measured[0]
             formula = worst.formula
             assert formula is not None
-            gradient = f" ({worst.gradient:.2g} in {worst.path})" if worst.gradient else ""
+            gradient = f" ({plain(worst.gradient, 2)} in {worst.path})" if worst.gradient else ""
             message = (
                 f"Epsilon ({formula.epsilon:.3g}) outweighs the gradient's size{gradient} in "
                 f"{100 * share:.0f} % of the elements that have a "

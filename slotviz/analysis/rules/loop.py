@@ -7,7 +7,7 @@ from slotviz.core.catalog import WEIGHT
 from slotviz.core.rates import SCHEDULE
 from slotviz.core.series import LEARNING_RATE, SeriesKey
 from slotviz.core.setup import LoopFacts
-from slotviz.core.text import counted
+from slotviz.core.text import counted, plain
 
 KIND = "no-updates"
 _FOREIGN, _LOGGED, _SHARED = 5, 10, 10
@@ -125,7 +125,7 @@ class Loop(Rule):
         message = (
             f"One optimizer updates {len(shares)} sets of variables in turn. Its counter has gone "
             f"up by {total:,} for the {count:,} updates of {path}, so its bias correction and any "
-            f"schedule run {total / count:.2g} times too fast there."
+            f"schedule run {plain(total / count, 2)} times too fast there."
         )
         where = self.history.segments[-1].start, (), message, "Give each model its own optimizer."
         self.board.post("counter", "warning" if has_schedule else "info", *where)

@@ -18,6 +18,7 @@ from slotviz.core.setup import (
     Spread,
     StepFacts,
 )
+from slotviz.core.text import plain
 
 KIND = "loss-setup"
 _ZEROS, _BEYOND = 10, 0.02
@@ -70,7 +71,7 @@ class LossSetup(Rule):
                 "labels and sample weights are not all 0, and that no mask hides every sample."
             )
         elif is_entropy and self.history.setup.fit.updates and values.min() < -0.01:
-            message = f"The cross-entropy has been {values.min():.4g}, and cannot be below 0."
+            message = f"The cross-entropy has been {plain(values.min(), 4)}, and cannot be below 0."
             advice = "Some labels must lie outside 0 to 1. Check their range."
         else:
             return
@@ -112,7 +113,7 @@ class _Judge:
     def __init__(self, head: Head, loss: LossFacts, labels: Spread) -> None:
         self._head, self._loss, self._labels = head, loss, labels
         self._name, self._width = head.name, head.outputs.width or 0
-        self._span = f"from {labels.low:.3g} to {labels.high:.3g}"
+        self._span = f"from {plain(labels.low)} to {plain(labels.high)}"
         self._are_ids = labels.is_whole and labels.width == 1 and labels.low >= 0
 
     def shapes(self) -> Iterator[Misfit]:
@@ -175,7 +176,7 @@ class _Judge:
                 count = f"{labels.high + 1:.0f}"
                 advice = f'For classes, use Dense({count}, activation="softmax") with "{SPARSE}".'
             elif self._head.classes == 2:
-                advice = f"Map them to 0 and 1: y = (y == {labels.high:.3g})."
+                advice = f"Map them to 0 and 1: y = (y == {plain(labels.high)})."
             elif labels.low >= 0 and 200 < labels.high <= 255:
                 advice = "Divide them by 255."
             else:
@@ -188,7 +189,7 @@ class _Judge:
         elif loss == CATEGORICAL and labels.sums[1] > 1.05:
             yield Misfit(
                 f"{loss} needs one class for each sample, but a sample's labels add up to as much "
-                f"as {labels.sums[1]:.3g}.",
+                f"as {plain(labels.sums[1])}.",
                 f'For several labels at once, use activation="sigmoid" with loss="{BINARY}".',
             )
         elif loss == "mean_squared_logarithmic_error" and labels.low < 0:
@@ -230,7 +231,7 @@ class _Judge:
                 how = "no activation" if head.activation == "linear" else head.activation
                 yield Misfit(
                     f"{loss.name} expects probabilities, but {name} gives values from "
-                    f"{outputs.low:.3g} to {outputs.high:.3g}{f', with {how}' * bool(how)}.",
+                    f"{plain(outputs.low)} to {plain(outputs.high)}{f', with {how}' * bool(how)}.",
                     f'Give it activation="{right}", or no activation and a loss with '
                     "from_logits=True.",
                 )
@@ -260,7 +261,8 @@ class _Judge:
         elif loss.name == BINARY:
             yield Misfit(
                 f"The softmax of {self._name} makes its outputs add up to 1, but a sample's labels "
-                f"add up to between {self._labels.sums[0]:.3g} and {self._labels.sums[1]:.3g}.",
+                f"add up to between {plain(self._labels.sums[0])} and "
+                f"{plain(self._labels.sums[1])}.",
                 'For several labels at once, use activation="sigmoid".',
             )
         elif not (self._head.outputs.sums_to_one or self._head.outputs.nonfinite):
@@ -287,7 +289,7 @@ class _Judge:
             if not labels.sums_to_one and labels.width == self._width:
                 yield Misfit(
                     f"The softmax of {name} makes its outputs add up to 1, but the targets add up "
-                    f"to between {labels.sums[0]:.3g} and {labels.sums[1]:.3g}.",
+                    f"to between {plain(labels.sums[0])} and {plain(labels.sums[1])}.",
                     "Take the activation off, or use sigmoid for values from 0 to 1.",
                 )
         elif is_hinge and head.activation in ("sigmoid", "relu") and self._width == 1:
@@ -299,7 +301,7 @@ class _Judge:
         elif self._loss.name == "poisson" and head.outputs.low < 0:
             yield Misfit(
                 f"The Poisson loss takes the logarithm of the outputs of {name}, which go down to "
-                f"{head.outputs.low:.3g}.",
+                f"{plain(head.outputs.low)}.",
                 'Give it activation="exponential" or "softplus".',
             )
         elif last and last.kind == "LayerNormalization" and self._width == 1:

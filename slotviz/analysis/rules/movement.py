@@ -8,6 +8,7 @@ from slotviz.analysis.rules.rule import Rule, named, paths
 from slotviz.core.catalog import WEIGHT
 from slotviz.core.contents import is_adapter
 from slotviz.core.layout import Array
+from slotviz.core.text import plain
 from slotviz.numerics.derived import UPDATE
 from slotviz.numerics.reading import Reading, Vitals
 from slotviz.numerics.roster import Roster
@@ -48,7 +49,8 @@ class FrozenMoving(Rule):
         if moved:
             message = (
                 f"{named(paths(moved))} changed at update {self.step(self._position)} though "
-                f"trainable is False: by {self._moved[moved[0].path]:.2g} rms in {moved[0].path}."
+                f"trainable is False: by {plain(self._moved[moved[0].path], 2)} rms in "
+                f"{moved[0].path}."
             )
             advice = (
                 "The training step still uses the list of variables from before the freeze. "

@@ -9,6 +9,7 @@ from slotviz.analysis.rules.rule import Rule
 from slotviz.core.findings import Severity
 from slotviz.core.layout import Array
 from slotviz.core.series import VALIDATION_LOSS
+from slotviz.core.text import plain
 
 KIND = "overfitting"
 # The rise, as a factor and as a share of a constant prediction's loss, and training's fall since.
@@ -44,7 +45,10 @@ class Overfitting(Rule):
         scale = outcome.baseline or outcome.first
         if recent is None or not scale or not 0 <= recent < 0.8 * scale:
             return None
-        gap = f"The validation loss is {values[-1]:.3g}, while the training loss is {recent:.3g}"
+        gap = (
+            f"The validation loss is {plain(values[-1])}, while the training loss is "
+            f"{plain(recent)}"
+        )
         if setup.fit.label_shift > _SHIFT and values[-1] > max(2 * recent, 0.3 * scale):
             why = f". {100 * setup.fit.label_shift:.0f} % of the validation labels would have to "
             advice = (
@@ -69,7 +73,7 @@ class Overfitting(Rule):
         if outcome.baseline is None or values.min() < 0.95 * scale or not outcome.is_fair:
             return None
         return (
-            f"{gap}. It has never beaten the {scale:.3g} of a constant prediction, so what the "
+            f"{gap}. It has never beaten the {plain(scale)} of a constant prediction, so what the "
             "model learns does not hold for the validation set.",
             "Check that both sets number their classes alike and are prepared alike, and that "
             "inputs and labels were not shuffled separately. If all that holds, the model is only "
@@ -84,8 +88,8 @@ class Overfitting(Rule):
             return None
         rows = self.history.setup.fit.rows
         return (
-            f"The training loss is down to {recent:.3g}, but the validation loss has stalled at "
-            f"{values[-1]:.3g}, where a constant prediction scores {baseline:.3g}.",
+            f"The training loss is down to {plain(recent)}, but the validation loss has stalled at "
+            f"{plain(values[-1])}, where a constant prediction scores {plain(baseline)}.",
             f"The model has memorised its {f'{rows:,} ' * bool(rows)}training samples, and needs "
             "more of them. Also check that both sets are prepared alike, with the same vocabulary "
             "and scaling.",
@@ -116,9 +120,10 @@ class Overfitting(Rule):
         if index >= 0 and self.history.setup.fit.updates > self.history.setup.fit.batches:
             when = f"epoch {epochs[index][1] + 1:,} ({when})"
         message = (
-            f"The validation loss was best at {when}, with {points['value'][best]:.3g}, and has "
-            f"risen to {points['value'][-1]:.3g}. Meanwhile the training loss fell from "
-            f"{self._training(points, best):.3g} to {self._training(points, len(points) - 1):.3g}."
+            f"The validation loss was best at {when}, with {plain(points['value'][best])}, and has "
+            f"risen to {plain(points['value'][-1])}. Meanwhile the training loss fell from "
+            f"{plain(self._training(points, best))} to "
+            f"{plain(self._training(points, len(points) - 1))}."
         )
         has_dropout = any(each.dropout for each in self.history.setup.step.layers)
         others = f"More data, a smaller model or {'more ' * has_dropout}dropout would delay it."

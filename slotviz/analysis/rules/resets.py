@@ -7,6 +7,7 @@ import numpy as np
 from slotviz.analysis.rules.rule import Rule, named
 from slotviz.core.formula import BIAS_CORRECTED
 from slotviz.core.layout import Array
+from slotviz.core.text import plain
 from slotviz.numerics.reading import Reading, Vitals
 from slotviz.numerics.roster import Roster
 
@@ -105,10 +106,11 @@ class StateReset(Rule):
         least = reading.roster.carried(self._roster, self._squares, 0) * reading.of_each(kept)
         has_fallen = 0.9 * least > np.maximum(reading.measured.square, 1e-30)
         if len(fallen := held[(has_fallen & reading.known.square)[held]]):
-            first, names = reading.at(fallen[0]), reading.roster.paths_at(fallen)
+            names = reading.roster.paths_at(fallen)
             message = (
                 f"The second moment of {named(names)} was reset {self.span(position, last)}: its "
-                f"mean is {first.square:.2g}, where decay alone would leave {least[fallen[0]]:.2g}."
+                f"mean is {plain(reading.measured.square[fallen[0]], 2)}, where decay alone would "
+                f"leave {plain(least[fallen[0]], 2)}."
             )
             advice = (
                 "Look for code that assigns or reloads the optimizer's variables. " + _RESTORE_BOTH

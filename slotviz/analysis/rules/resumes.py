@@ -8,6 +8,7 @@ from slotviz.analysis.outcome import outcome_of
 from slotviz.analysis.rules.rule import Rule
 from slotviz.core.catalog import WEIGHT
 from slotviz.core.series import LEARNING_RATE, SeriesKey
+from slotviz.core.text import plain
 from slotviz.history.state import HistoryState
 from slotviz.numerics.reading import Reading
 
@@ -50,8 +51,8 @@ class Resumes(Rule):
         now = rates["value"][rates["position"] >= start][:1]
         if len(earlier) and len(now) and now[0] > _JUMP * earlier.max() > 0:
             message = (
-                f"Training resumed from step {step:,} at a learning rate of {now[0]:.3g}, but the "
-                f"rate had been {earlier.max():.3g} at that step."
+                f"Training resumed from step {step:,} at a learning rate of {plain(now[0])}, but "
+                f"the rate had been {plain(earlier.max())} at that step."
             )
             text = (
                 "Unless that is meant, restore the rate too, and pass initial_epoch= to fit if a "
@@ -118,12 +119,12 @@ class Resumes(Rule):
         earlier = history.points_called(LEARNING_RATE, 0)
         earlier = earlier["value"][earlier["position"] < start][-1:]
         message = (
-            f"The loss jumped from {first:.3g} to {values[peak]:.3g} by update "
+            f"The loss jumped from {plain(first)} to {values[peak]:.3g} by update "
             f"{self.step(points['position'][peak])}, as a new optimizer started {origin}. It has "
             "none of the earlier slots, and its counter began at 0"
         )
         if rate:
-            was = f", where training had ended at {earlier[0]:.3g}" if len(earlier) else ""
+            was = f", where training had ended at {plain(earlier[0])}" if len(earlier) else ""
             message += f" with a learning rate of {rate:.3g}{was}"
         text = f"{_SAVE_IT_ALL} To fine-tune, start at a rate some ten times lower."
         self.board.post(KIND, "warning", start, [], f"{message}.", text, key="jump")

@@ -7,7 +7,7 @@ import numpy as np
 from slotviz.analysis.board import Board
 from slotviz.core.findings import Severity
 from slotviz.core.rates import Outlook
-from slotviz.core.text import counted
+from slotviz.core.text import counted, plain
 from slotviz.numerics.landmarks import landmarks
 
 KIND = "schedule"
@@ -105,7 +105,7 @@ class _Judge:
             return None  # It is only a stair.
         message = (
             f"{self._name} reaches its floor of {self._at(point)}, after "
-            f"{100 * self._done[point] / self._updates:.2g} % of {self._planned}."
+            f"{plain(100 * self._done[point] / self._updates, 2)} % of {self._planned}."
         )
         return _Verdict(self._severity, point, message, self._advice())
 

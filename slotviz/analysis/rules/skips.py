@@ -4,6 +4,7 @@ import numpy as np
 
 from slotviz.analysis.rules.rule import Rule
 from slotviz.core.series import LOSS_SCALE, SKIPPED, SeriesKey
+from slotviz.core.text import plain
 
 KIND = "skipped-steps"
 # At the start, a scale may have to come down a long way.
@@ -39,7 +40,7 @@ class SkippedSteps(Rule):
         position, streak = self._longest
         message = (
             f"Loss scaling skipped {streak:,} batches in a row at step {self.step(position)}, and "
-            f"its scale has been down to {self._lowest:.3g}"
+            f"its scale has been down to {plain(self._lowest)}"
         )
         if is_zero := self._lowest < 1e-38:
             message += ", at which the next update writes NaN"

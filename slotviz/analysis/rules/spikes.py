@@ -217,7 +217,7 @@ def rise_before(rule: Rule, position: int) -> str:
     values = rates["value"]
     for at in np.flatnonzero(values[1:] > 2 * values[:-1])[-1:]:
         return (
-            f". The learning rate had risen from {values[at]:.3g} to {values[at + 1]:.3g} at "
+            f". The learning rate had risen from {plain(values[at])} to {plain(values[at + 1])} at "
             f"step {rule.step(rates['position'][at + 1])}"
         )
     return ""

@@ -6,6 +6,7 @@ from slotviz.analysis.advice import longer_warm_up, other_rate, usual_rate
 from slotviz.analysis.rules.rule import Rule, Streak, median
 from slotviz.core.rates import SCHEDULE, USER_CODE
 from slotviz.core.series import GRAD_NORM, SeriesKey
+from slotviz.core.text import plain
 from slotviz.numerics.derived import RATIO
 from slotviz.numerics.reading import Reading
 from slotviz.numerics.roster import Roster
@@ -53,14 +54,14 @@ class StepSize(Rule):
         if self._large.add(reading, is_large) >= _READINGS and not self.board.get(KIND, "large"):
             message = (
                 f"Updates are too large{self.since(self._large.start)}: each one changes a typical "
-                f"layer by {typical:.2g} times its {'first ' * early}size{usual}"
+                f"layer by {plain(typical, 2)} times its {'first ' * early}size{usual}"
             )
             advice = other_rate(self.history, rate, is_too_high=True) + longer_warm_up(self.history)
             self._post("large", self._large, roster.paths_at(order), message, advice)
 
         largest = float(shares[ranks[0]])
         if self._is_stuck(reading, largest, rate) and not self.board.get(KIND, "small"):
-            how = f"by more than {largest:.2g} of its size{usual}" if largest else "at all."
+            how = f"by more than {plain(largest, 2)} of its size{usual}" if largest else "at all."
             message = (
                 f"Updates are too small{self.since(self._small.start)}: none changes a layer {how}"
             )
@@ -77,8 +78,8 @@ class StepSize(Rule):
         usual = usual_rate(self.history)
         if len(norms) and rate and usual and rate >= usual / 10:
             return (
-                f"The rate is usual, but the gradient's norm is only {norms[-1]:.2g}. Check the "
-                "scale of the loss, and look for saturated units."
+                f"The rate is usual, but the gradient's norm is only {plain(norms[-1], 2)}. Check "
+                "the scale of the loss, and look for saturated units."
             )
         return other_rate(self.history, rate, is_too_high=False)
 

@@ -46,7 +46,8 @@ def large_inputs(case: Case) -> Cause | None:
         )
         if size > 100 * least and len(spread.shape) == 1:
             fact += (
-                f": feature {index} is about {plain(size)} in size, and feature {other} {least:.2g}"
+                f": feature {index} is about {plain(size)} in size, and feature {other} "
+                f"{plain(least, 2)}"
             )
         if spread.is_whole and spread.low >= 0 and spread.high > 255:
             text += " If they are ids, use an Embedding."
@@ -62,7 +63,7 @@ def faint_inputs(case: Case) -> Cause | None:
     is_embedded = any(each.kind == "Embedding" for each in case.layers)
     if spread.variation == 0 and not spread.nonfinite:
         fact = f"Every sample reaches {name} with the same values"
-        fact += f", all {spread.low:.3g}" * (spread.low == spread.high)
+        fact += f", all {plain(spread.low)}" * (spread.low == spread.high)
         text = "Check the preprocessing for a division in integers, a cast, or a repeated sample."
     elif is_embedded:
         return None
@@ -83,7 +84,7 @@ def faint_inputs(case: Case) -> Cause | None:
         (index, size), (other, least) = spread.largest_feature, spread.smallest_feature
         fact = (
             f"The features reach {name} in very different sizes: feature {index} is about "
-            f"{plain(size)}, and feature {other} {least:.2g}"
+            f"{plain(size)}, and feature {other} {plain(least, 2)}"
         )
         text = f"Standardise them: {_STANDARDISE}."
     else:
@@ -99,7 +100,9 @@ def unscaled_targets(case: Case) -> Cause | None:
         if head.labels and (is_large or is_tiny) and case.suffers(0.3):
             fact = f"The targets of {head.name} are unscaled, with values {_span(head.labels)}"
             fact += ", so their loss swamps the other outputs'" * (is_large and len(heads) > 1)
-            text = f"Standardise them: y = (y - {head.labels.mean:.3g}) / {head.labels.std:.3g}."
+            text = (
+                f"Standardise them: y = (y - {plain(head.labels.mean)}) / {plain(head.labels.std)}."
+            )
             return Cause("input-scale", fact, text)
     return None
 
@@ -173,4 +176,4 @@ def distance_for_classes(case: Case) -> Cause | None:
 
 
 def _span(spread: Spread) -> str:
-    return f"from {spread.low:.4g} to {spread.high:.4g}"
+    return f"from {plain(spread.low, 4)} to {plain(spread.high, 4)}"

@@ -8,6 +8,7 @@ from slotviz.analysis.suspects.case import Case, Cause
 from slotviz.core.catalog import Variable
 from slotviz.core.findings import Severity
 from slotviz.core.layout import Array
+from slotviz.core.text import plain
 from slotviz.numerics.summary import MAX, MIN, RMS
 
 _BY_TOKEN = ("Dense", "Dropout", "LayerNormalization")
@@ -30,7 +31,7 @@ def equal_weights(case: Case) -> Cause | None:
     first, stats = equal[0]
     others = f", as did those of {len(equal) - 1:,} more layers" * (len(equal) > 2)
     fact = (
-        f"All weights of {first.path} began at {stats[MIN]:.3g}{others}. Units that start alike "
+        f"All weights of {first.path} began at {plain(stats[MIN])}{others}. Units that start alike "
         "get the same gradient, or none, and never come to differ"
     )
     text = 'Give them a random initializer, such as "glorot_uniform".'
@@ -63,10 +64,10 @@ def small_weights(case: Case) -> Cause | None:
 
 
 def _initialiser(size: float, kernel: Variable, stats: Array, paths: list[str]) -> Cause:
-    how = f"large, {size:.2g} times" if size > 1 else f"small, {size:.1g} of"
+    how = f"large, {plain(size, 2)} times" if size > 1 else f"small, {plain(size, 1)} of"
     fact = (
         f"The initial weights are too {how} the usual size: those of {kernel.path} "
-        f"began with an rms of {stats[RMS]:.2g}"
+        f"began with an rms of {plain(stats[RMS], 2)}"
     )
     text = 'Remove the kernel_initializer, or use one that suits the width, such as "he_normal".'
     return Cause("not-learning", fact, text, tuple(paths))
@@ -76,9 +77,10 @@ def heavy_dropout(case: Case) -> Cause | None:
     layer = max(case.layers, key=lambda each: each.dropout, default=None)
     if layer is None or layer.dropout < 0.75 or not case.outcome.is_poor(0.7):
         return None
-    fact = f"{layer.name} drops {100 * layer.dropout:.3g} % of its inputs at each step"
+    fact = f"{layer.name} drops {plain(100 * layer.dropout)} % of its inputs at each step"
     text = (
-        f"Its rate is the share that is dropped, not kept. Try {min(0.3, 1 - layer.dropout):.2g}."
+        "Its rate is the share that is dropped, not kept. Try "
+        f"{plain(min(0.3, 1 - layer.dropout), 2)}."
     )
     return Cause("not-learning", fact, text)
 
@@ -94,7 +96,7 @@ def heavy_penalty(case: Case) -> Cause | None:
         return None
     fact = f"The penalty on the weights outweighs the data: {layer.name} has {layer.penalty}"
     if case.shrinkage < 0.8:
-        fact += f", and a typical layer has shrunk to {case.shrinkage:.1g} of its first size"
+        fact += f", and a typical layer has shrunk to {plain(case.shrinkage, 1)} of its first size"
     return Cause("weight-decay", fact, "Lower the regulariser's factor. About 1e-4 is usual.")
 
 

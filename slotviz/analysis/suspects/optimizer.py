@@ -54,7 +54,7 @@ def _low_rate(case: Case) -> Cause:
     name, step = advice.optimizer_name(case.history), case.steps[1] if case.steps else 0
     fact = (
         f"The learning rate{f' of {rate:.3g}' if rate else ''} is too low for a run of this "
-        f"length: an update changes a typical layer by {step:.1g} of its size"
+        f"length: an update changes a typical layer by {plain(step, 1)} of its size"
     )
     text = advice.other_rate(case.history, rate, is_too_high=False)
     if name in advice.PLAIN_OPTIMIZERS and rate and usual and rate >= usual / 2:
@@ -93,8 +93,8 @@ def uncleared_gradients(case: Case) -> Cause | None:
     if not is_summed or losses.max() > 1.2 * losses[0]:
         return None
     fact = (
-        f"The gradient's norm grew at each of the first updates, from {norms[0]:.3g} to "
-        f"{norms[-1]:.3g}, as it does where gradients are added up and never cleared"
+        f"The gradient's norm grew at each of the first updates, from {plain(norms[0])} to "
+        f"{plain(norms[-1])}, as it does where gradients are added up and never cleared"
     )
     return Cause("step-size", fact, "Set the accumulated gradients to zero after each update.")
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from slotviz.core.replay import State
-from slotviz.core.text import counted
+from slotviz.core.text import counted, plain
 
 _OTHERWISE = (
     "The step may depend on something that no variable holds, or on a variable that was changed "
@@ -72,4 +72,4 @@ def _gap(replayed: float, recorded: float) -> float:
 def _share(gap: float) -> str:
     if gap == math.inf:
         return "in places by too much to give as a percentage"
-    return f"by up to {100 * gap:.2g}%" if gap < 0.995 else f"by up to {gap + 1:.3g} times"
+    return f"by up to {plain(100 * gap, 2)}%" if gap < 0.995 else f"by up to {plain(gap + 1)} times"
