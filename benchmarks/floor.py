@@ -26,7 +26,7 @@ def wrapped(step: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
     def wrapper(iterator: Any) -> Any:
         logs = step(iterator)
-        float(logs["loss"])
+        float(logs["loss"]._numpy())  # `float` alone takes several times as long.
         return logs
 
     return wrapper

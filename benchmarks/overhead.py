@@ -5,8 +5,8 @@ that the machine's drift hits all alike. Identical processes differ in speed by 
 each first trains plainly, and is judged against that. The control stays plain, and shows the noise.
 With `--baseline`, one more arm has an open view on another revision of slotviz.
 
-Wall time is noisy, so each arm also gives the CPU time that its Python threads took beyond the
-plain arm's, as a share of the plain wall time. That leaves out the ops in TensorFlow's own threads,
+Wall time is noisy, so the ratio is also given "by CPU": the plain arm's wall time, plus the CPU time
+that an arm's Python threads took beyond the plain arm's. That leaves out the ops in TensorFlow's own threads,
 which `benchmarks.floor` measures.
 """
 
@@ -26,6 +26,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchmarks.intervals import ratio
+
 # The options of `watch`, for each arm that is watched.
 WATCHED: dict[str, dict[str, Any]] = {
     "open view": {},
@@ -35,7 +37,7 @@ WATCHED: dict[str, dict[str, Any]] = {
 }
 PEERS = ("TensorBoard", "tf.summary")  # They cost much, so they take every fourth turn.
 BASELINE = "baseline"
-BLOCKS, PEER_STRIDE, SHORT_FIT = 20, 4, 100
+PEER_STRIDE, SHORT_FIT = 4, 100
 
 
 class Case(NamedTuple):
@@ -122,17 +124,36 @@ def compiled(name: str) -> tuple[Any, np.ndarray, np.ndarray, int]:
     )
 
 
+class Baton:
+    """An arm's end of the pipe. It adds to each report the CPU time of Python's threads."""
+
+    def __init__(self, pipe: Connection) -> None:
+        self._pipe, self._used = pipe, self._cpu()
+
+    def send(self, report: Sequence[float]) -> None:
+        self._pipe.send((*report, self._cpu() - self._used))
+
+    def recv(self) -> bool:
+        goes_on = bool(self._pipe.recv())
+        self._used = self._cpu()
+        return goes_on
+
+    def _cpu(self) -> float:
+        threads = (time.pthread_getcpuclockid(each.ident or 0) for each in threading.enumerate())
+        return sum(map(time.clock_gettime, threads))
+
+
 class Turns:
     """Hands the baton on from within the training function, so that no arm needs a callback."""
 
-    def __init__(self, model: Any, baton: Connection, steps_per_turn: int) -> None:
+    def __init__(self, model: Any, baton: Baton, steps_per_turn: int) -> None:
         self.run: Any = None
         self.client: Any = None
         self.is_over, self._steps, self._waited = False, 0, 0.0
         self._model, self._baton, self._steps_per_turn = model, baton, steps_per_turn
         model.make_train_function(force=True)
         self._step, model.train_function = model.train_function, self
-        self._started, self._used = self.clock(), self._cpu()
+        self._started = self.clock()
 
     def clock(self) -> float:
         """It stands still during the other arms' turns."""
@@ -145,22 +166,17 @@ class Turns:
             self._hand_on()
         return logs
 
-    def _cpu(self) -> float:
-        threads = (time.pthread_getcpuclockid(each.ident or 0) for each in threading.enumerate())
-        return sum(map(time.clock_gettime, threads))
-
     def _hand_on(self) -> None:
         if self.client:
             self.client.settle()  # Or its work would fall into another arm's turn.
         ended, pacer = self.clock(), self.run._engine.pacer if self.run else None
         counted = (pacer.spent, pacer.trained) if pacer else (0, 0)
-        self._baton.send((ended - self._started, *counted, self._cpu() - self._used))
+        self._baton.send((ended - self._started, *counted))
         self._model.stop_training = self.is_over = not self._baton.recv()
-        self._used = self._cpu()
         self._waited, self._started = time.perf_counter() - ended, ended
 
 
-def train(name: str, arm: str, folder: str, baton: Connection, is_short: bool = False) -> None:
+def train(name: str, arm: str, folder: str, pipe: Connection, is_short: bool = False) -> None:
     """With `is_short`, it calls `fit` again and again, on arrays."""
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     import keras
@@ -169,7 +185,7 @@ def train(name: str, arm: str, folder: str, baton: Connection, is_short: bool = 
     import slotviz
     from benchmarks.client import Client, use_clock
 
-    (model, x, y, size), case = compiled(name), CASES[name]
+    (model, x, y, size), case, baton = compiled(name), CASES[name], Baton(pipe)
     data = tf.data.Dataset.from_tensor_slices((x, y)).batch(size).cache().repeat()
     arrays = [np.resize(each, (SHORT_FIT * size, *each.shape[1:])) for each in (x, y) if is_short]
 
@@ -193,11 +209,12 @@ def train(name: str, arm: str, folder: str, baton: Connection, is_short: bool = 
     fit(turns, others)
 
 
-def train_baseline(name: str, arm: str, folder: str, baton: Connection, _: bool) -> None:
+def train_baseline(name: str, arm: str, folder: str, pipe: Connection, _: bool) -> None:
     """Runs the other revision's own benchmark, since that knows its internals."""
     sys.path.insert(0, os.path.join(folder, arm))
-    sys.modules.pop("benchmarks", None)
-    importlib.import_module("benchmarks.overhead").train(name, "open view", folder, baton)
+    for loaded in ("benchmarks", "benchmarks.overhead"):
+        sys.modules.pop(loaded, None)
+    importlib.import_module("benchmarks.overhead").train(name, "open view", folder, Baton(pipe))
 
 
 def unpack_baseline(revision: str, folder: str) -> None:
@@ -206,24 +223,6 @@ def unpack_baseline(revision: str, folder: str) -> None:
     shutil.unpack_archive(archive, os.path.join(folder, BASELINE))
     # It only has to find a built view, since no browser takes part.
     shutil.copytree("slotviz/static", os.path.join(folder, BASELINE, "slotviz/static"))
-
-
-def ratio(*phases: tuple[np.ndarray, np.ndarray]) -> str:
-    """An arm's time over the plain one's, divided by the same for when both were plain. It has a
-    95 % bootstrap interval over blocks of turns."""
-    ratios, draws = [], np.random.default_rng(0)
-    for times, plain in phases:
-        took_part = ~np.isnan(times)
-        ours, theirs = (
-            np.array([block.sum() for block in np.array_split(each[took_part], BLOCKS)])
-            for each in (times, plain)
-        )
-        picks = np.r_[[np.arange(BLOCKS)], draws.integers(BLOCKS, size=(2000, BLOCKS))]
-        ratios.append(ours[picks].sum(1) / theirs[picks].sum(1))
-    found, *drawn = ratios[1] / ratios[0]
-    low, high = np.percentile(drawn, [2.5, 97.5])
-    digits = 3 if high - low < 0.1 else 2
-    return f"{found:.{digits}f} ({low:.{digits}f}–{high:.{digits}f})"
 
 
 def take_turns(batons: Sequence[Connection], arms: list[str], count: int) -> np.ndarray:
@@ -236,8 +235,7 @@ def take_turns(batons: Sequence[Connection], arms: list[str], count: int) -> np.
         for index in order.permutation(len(arms)):
             if arms[index] not in PEERS or turn % PEER_STRIDE == 0:
                 batons[index].send(True)
-                report = batons[index].recv()
-                reports[index, turn, : len(report)] = report
+                reports[index, turn] = batons[index].recv()
     for baton in batons:
         baton.send(False)
     return reports[:, warm_up:]
@@ -261,14 +259,10 @@ def measure(name: str, arms: list[str], length: float, is_short: bool, folder: s
         worker.kill()
     cells = [name, f"{1000 * after[0, :, 0].mean() / case.steps_per_turn:.1f} ms"]
     for index in range(1, len(arms)):
-        cell = ratio(*((phase[index, :, 0], phase[0, :, 0]) for phase in (before, after)))
+        cell = ratio(*((phase[index, :, 0], phase[0, :, 0]) for phase in (after, before)))
+        by_cpu = ((p[0, :, 0] + p[index, :, 3] - p[0, :, 3], p[0, :, 0]) for p in (after, before))
+        cell += f", by CPU {ratio(*by_cpu)}" * (arms[index] not in PEERS)
         _, spent, trained, _ = after[index, -1] - after[index, 0]
-        earlier, later = (
-            np.nansum(phase[index, :, 3] - phase[0, :, 3]) / phase[0, :, 0].sum()
-            for phase in (before, after)
-        )
-        if arms[index] == "control" or arms[index] in WATCHED:
-            cell += f", CPU {100 * (later - earlier):+.1f} %"
         cells.append(f"{cell}, shown {100 * spent / trained:.1f} %" if trained > 0 else cell)
     return f"| {' | '.join(cells)} |"
 

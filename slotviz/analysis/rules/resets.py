@@ -106,7 +106,7 @@ class StateReset(Rule):
         least = reading.roster.carried(self._roster, self._squares, 0) * reading.of_each(kept)
         has_fallen = 0.9 * least > np.maximum(reading.measured.square, 1e-30)
         if len(fallen := held[(has_fallen & reading.known.square)[held]]):
-            names = reading.roster.paths_at(fallen)
+            first, names = reading.at(fallen[0]), reading.roster.paths_at(fallen)
             message = (
                 f"The second moment of {named(names)} was reset {self.span(position, last)}: its "
                 f"mean is {plain(reading.measured.square[fallen[0]], 2)}, where decay alone would "
