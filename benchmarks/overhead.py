@@ -3,11 +3,11 @@
 Each arm trains the same model in a process of its own. They take short turns in random order, so
 that the machine's drift hits all alike. Identical processes differ in speed by several percent, so
 each first trains plainly, and is judged against that. The control stays plain, and shows the noise.
-With `--baseline`, one more arm has an open view on another revision of slotviz.
+With `--baseline`, one more arm has an open view on the first release of slotviz.
 
-Wall time is noisy, so the ratio is also given "by CPU": the plain arm's wall time, plus the CPU time
-that an arm's Python threads took beyond the plain arm's. That leaves out the ops in TensorFlow's own threads,
-which `benchmarks.floor` measures.
+Wall time is noisy, so the ratio is also given "by CPU": the plain arm's wall time, plus the CPU
+time that an arm's Python threads took beyond the plain arm's. That leaves out the ops in
+TensorFlow's own threads, which `benchmarks.floor` measures.
 """
 
 import argparse
@@ -147,7 +147,7 @@ class Turns:
     """Hands the baton on from within the training function, so that no arm needs a callback."""
 
     def __init__(self, model: Any, baton: Baton, steps_per_turn: int) -> None:
-        self.run: Any = None
+        self.pacer: Any = None
         self.client: Any = None
         self.is_over, self._steps, self._waited = False, 0, 0.0
         self._model, self._baton, self._steps_per_turn = model, baton, steps_per_turn
@@ -169,7 +169,7 @@ class Turns:
     def _hand_on(self) -> None:
         if self.client:
             self.client.settle()  # Or its work would fall into another arm's turn.
-        ended, pacer = self.clock(), self.run._engine.pacer if self.run else None
+        ended, pacer = self.clock(), self.pacer
         counted = (pacer.spent, pacer.trained) if pacer else (0, 0)
         self._baton.send((ended - self._started, *counted))
         self._model.stop_training = self.is_over = not self._baton.recv()
@@ -181,9 +181,6 @@ def train(name: str, arm: str, folder: str, pipe: Connection, is_short: bool = F
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     import keras
     import tensorflow as tf
-
-    import slotviz
-    from benchmarks.client import Client, use_clock
 
     (model, x, y, size), case, baton = compiled(name), CASES[name], Baton(pipe)
     data = tf.data.Dataset.from_tensor_slices((x, y)).batch(size).cache().repeat()
@@ -198,10 +195,8 @@ def train(name: str, arm: str, folder: str, pipe: Connection, is_short: bool = F
 
     fit(Turns(model, baton, case.steps_per_turn), [])
     turns, others = Turns(model, baton, case.steps_per_turn), []
-    if arm in WATCHED:
-        use_clock(turns.clock)
-        turns.run = slotviz.watch(model, mute="schedule", **WATCHED[arm])
-        turns.client = Client(turns.run, turns.clock, "use" in arm) if arm != "no view" else None
+    if arm in WATCHED or arm == BASELINE:
+        watch(model, arm, folder, turns)
     elif arm == "TensorBoard":
         others = [keras.callbacks.TensorBoard(folder, 1, write_graph=False)]
     elif arm == "tf.summary":
@@ -209,12 +204,23 @@ def train(name: str, arm: str, folder: str, pipe: Connection, is_short: bool = F
     fit(turns, others)
 
 
-def train_baseline(name: str, arm: str, folder: str, pipe: Connection, _: bool) -> None:
-    """Runs the other revision's own benchmark, since that knows its internals."""
-    sys.path.insert(0, os.path.join(folder, arm))
-    for loaded in ("benchmarks", "benchmarks.overhead"):
-        sys.modules.pop(loaded, None)
-    importlib.import_module("benchmarks.overhead").train(name, "open view", folder, Baton(pipe))
+def watch(model: Any, arm: str, folder: str, turns: Turns) -> None:
+    if arm == BASELINE:  # Its own benchmark has a client that knows its internals.
+        sys.path.insert(0, os.path.join(folder, arm))
+        del sys.modules["benchmarks"]
+    import slotviz
+    from benchmarks import client
+
+    if arm == BASELINE:
+        importlib.import_module("slotviz.loops.collector").perf_counter = turns.clock
+        run = slotviz.watch(model)
+        turns.pacer = run._collector.pacer
+    else:
+        client.use_clock(turns.clock)
+        run = slotviz.watch(model, mute="schedule", **WATCHED[arm])
+        turns.pacer = run._engine.pacer
+    if arm != "no view":
+        turns.client = client.Client(run, turns.clock, "use" in arm)
 
 
 def unpack_baseline(revision: str, folder: str) -> None:
@@ -246,7 +252,7 @@ def measure(name: str, arms: list[str], length: float, is_short: bool, folder: s
     batons, ends = zip(*(context.Pipe() for _ in arms), strict=True)
     workers = [
         context.Process(
-            target=train_baseline if arm == BASELINE else train,
+            target=train,
             args=(name, arm, folder, end, is_short),
             daemon=True,
         )
@@ -274,7 +280,7 @@ def main() -> None:
     parser.add_argument("--arms", nargs="+", choices=choices, default=usual)
     parser.add_argument("--short", action="store_true", help="calls of fit of 100 steps, on arrays")
     parser.add_argument("--length", type=float, default=1, help="multiplies the number of turns")
-    parser.add_argument("--baseline", metavar="REVISION", help="a git revision to run beside this")
+    parser.add_argument("--baseline", choices=["b2fe92a"], help="the release to run beside this")
     options = parser.parse_args()
     arms = [*options.arms, BASELINE] if options.baseline else options.arms
     heads = ["Model", "Step", *arms]
