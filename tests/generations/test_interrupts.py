@@ -8,12 +8,18 @@ import tensorflow as tf
 
 import slotviz
 from tests.generations import loops
-from tests.generations.generations import WITH_FIT, X, Y, linear_model
+from tests.generations.generations import KERAS3, WITH_FIT, X, Y, linear_model
 from tests.interrupts import interrupt_at, lines_of
 
 NEWEST = WITH_FIT[0]
 # The engine's own tests interrupt the rest, in a fraction of the time.
 HOOKS = ["sources/patches", "sources/outbox", "sources/keras/track", "sources/tensorflow/journal"]
+EXHAUSTIVE = [
+    pytest.mark.thorough,
+    pytest.mark.skipif(
+        not KERAS3, reason="It takes minutes, so only the newest TensorFlow has it."
+    ),
+]
 
 
 def schedule():
@@ -63,7 +69,7 @@ def session():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "within",
-    [[*HOOKS, "sources/keras/graph_mode/feed"], pytest.param([""], marks=pytest.mark.thorough)],
+    [[*HOOKS, "sources/keras/graph_mode/feed"], pytest.param([""], marks=EXHAUSTIVE)],
     ids=["hooks", "all"],
 )
 @pytest.mark.parametrize(
