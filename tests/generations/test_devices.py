@@ -134,7 +134,7 @@ def test_each_added_op_is_on_the_allow_list(generation, loop, make, added_ops):
             assert op.inputs[2].dtype == tf.float32
 
 
-@pytest.mark.parametrize("generation", WITH_FIT[:2], ids=str)
+@pytest.mark.parametrize("generation", [*KERAS3, KERAS2], ids=str)
 def test_keeping_adds_no_op_and_a_replay_stays_on_the_device_of_the_model(generation):
     kinds = []
     for rewind in (False, True):
