@@ -83,7 +83,8 @@ class TrainingCall(AbstractContextManager["TrainingCall"], Protocol):
 
     def go_on(self) -> bool:
         """Keeps this call open for one more, unless something has to be done between the two.
-        That costs far less than a new one, but none of the user's code may run in between."""
+        That costs far less than a new one. If the user's code runs in between, the call must count
+        as closed meanwhile, and must not be taken up again once anyone has asked whether it is."""
 
 
 class Host(Protocol):
