@@ -29,6 +29,7 @@ class Client(link.Link):
         self._channel.works, self._seen_as_widget, self._clock = True, True, clock
         self._hurry = 10 if is_in_use else 1
         self._inbox: queue.Queue[Message] = queue.Queue()
+        self._heed("benchmark", "used" if is_in_use else "seen")
         threading.Thread(target=self._follow, daemon=True).start()
 
     def settle(self) -> None:

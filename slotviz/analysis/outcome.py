@@ -8,6 +8,7 @@ import numpy as np
 from slotviz.core.layout import Array
 from slotviz.core.series import LEARNING_RATE, VALIDATION_LOSS
 from slotviz.core.setup import CATEGORICAL, SPARSE, Head
+from slotviz.core.text import plain
 from slotviz.history.state import HistoryState
 
 # In updates. A long plan is judged after a third of it, and a finished `fit` sooner than others.
@@ -61,16 +62,16 @@ class Outcome:
             whose = "the loss" if is_whole else f"the loss of {self.head.name} alone"
             how = "no better than" if self.skill < _STUCK else "not far below"
             text = (
-                f"{after} {whose} is about {self.loss:.3g}, {how} the {self.baseline:.3g} of a "
-                "constant prediction"
+                f"{after} {whose} is about {plain(self.loss or 0)}, {how} the "
+                f"{plain(self.baseline or 0)} of a constant prediction"
             )
         elif self.skill is not None:
             text = (
-                f"{after} the loss is about {self.loss:.3g}, no better than the "
-                f"{self.baseline:.3g} of an even guess"
+                f"{after} the loss is about {plain(self.loss or 0)}, no better than the "
+                f"{plain(self.baseline or 0)} of an even guess"
             )
         elif self.opening is not None and self.recent is not None:
-            text = f"{after} the loss has gone from {self.opening:.3g} to {self.recent:.3g}"
+            text = f"{after} the loss has gone from {plain(self.opening)} to {plain(self.recent)}"
         else:
             return f"{after} the model gives the same output for every input"
         return text + ", and the model gives the same output for every input" * self.is_constant

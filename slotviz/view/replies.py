@@ -9,7 +9,6 @@ from slotviz.core.series import BATCHES, LOSS, VALIDATION_LOSS, SeriesKey
 from slotviz.history.state import HistoryState
 from slotviz.numerics.summary import STATS
 from slotviz.view import data, messages
-from slotviz.view.numbers import readable_in
 
 ALL_STATS: tuple[messages.Stat, ...] = get_args(messages.Stat)
 _MOST_FINDINGS, _MOST_BADGES = 100, 24
@@ -61,7 +60,7 @@ def _finding(finding: Finding, listed: list[Finding]) -> messages.Finding:
         finding.severity,
         finding.step,
         list(finding.variables[:_MOST_BADGES]),
-        readable_in(finding.message),
+        finding.message,
         finding.advice,
         listed.index(finding.cause) if finding.cause in listed else None,
         finding._evidence,

@@ -9,7 +9,7 @@ import tensorflow as tf
 import slotviz
 from slotviz.engine.gate import TrainingCall
 from slotviz.sources.keras.tracking.callbacks import BatchRelay
-from tests.generations.generations import KERAS3, WITH_FIT, linear_model
+from tests.generations.generations import KERAS2, KERAS3, WITH_FIT, linear_model
 from tests.interrupts import interrupt_at, lines_of
 
 NEWEST = WITH_FIT[0]
@@ -108,8 +108,12 @@ def test_several_batches_in_a_call_and_data_of_unknown_length(generation):
 
 
 @pytest.mark.slow
-def test_after_an_interrupt_at_any_line_of_such_a_step_the_run_goes_on_whole(monkeypatch):
-    model = compiled(NEWEST)
+@pytest.mark.parametrize("generation", [*KERAS3, KERAS2], ids=str)
+@pytest.mark.one_in(2)
+def test_after_an_interrupt_at_any_line_of_such_a_step_the_run_goes_on_whole(
+    generation, monkeypatch
+):
+    model = compiled(generation)
     run = slotviz.watch(model)
     never_due(run, monkeypatch)
     fit(model)
@@ -118,7 +122,8 @@ def test_after_an_interrupt_at_any_line_of_such_a_step_the_run_goes_on_whole(mon
     def train():
         model.fit(data, verbose=0, shuffle=False)
 
-    within = ["sources/keras/tracking/step_wrapper", "sources/keras/replay/batches"]
+    within = ["sources/keras/tracking/step_wrapper", "sources/keras/tracking/turns"]
+    within += ["sources/keras/replay/batches"]
     places = lines_of(train, within)
     assert sum(interrupt_at(place, train) for place in places) > 40
     assert run.learning_rate.steps.tolist() == list(range(int(model.optimizer.iterations)))

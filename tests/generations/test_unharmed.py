@@ -35,7 +35,8 @@ def test_a_schedule_or_update_rule_may_read_the_run(where, mode):
     class Rule(NEWEST.optimizers.SGD):
         def build(self, variables):
             super().build(variables)
-            self.extra = [self.add_variable(each.shape) for each in variables]
+            if not hasattr(self, "extra"):  # Keras 2 calls this at every trace.
+                self.extra = [self.add_variable(each.shape) for each in variables]
 
         def update_step(self, gradient, variable, *rate):
             super().update_step(gradient + zero(), variable, *rate)

@@ -9,15 +9,12 @@ import pytest
 from slotviz.history.state import HistoryState
 from slotviz.view import comparison_replies
 from slotviz.view.jupyter import link
-from slotviz.view.numbers import readable, readable_in
+from slotviz.view.numbers import readable
 from slotviz.view.providers.provider import ViewProvider
 
 
 def test_thousands_are_written_out():
     assert [readable(v) for v in (3234.5, -20, 1e-7, 2.5e6)] == ["3,230", "-20", "1e-07", "2.5e+06"]
-    assert readable_in("From -1e+02 to 3.23e+03.") == "From -100 to 3,230."
-    untouched = "SGD(learning_rate=1e+03) took rate_1e+03/kernel from 1e-03 to 2e+06."
-    assert readable_in(untouched) == untouched
 
 
 def test_the_noise_of_a_level_is_its_standard_error_whatever_the_trend():

@@ -96,6 +96,7 @@ class KeepingHooks:
         self._tee: Tee | None = None
         self._steady: _Steady | None = None
         self._is_fitting = False
+        self._is_taking = False  # Whether the tee may hold batches that have not been kept.
         self._eager_program: Program | None = None
         self._sees_assignments = self._shares_batches = False
         self._had_turn: frozenset[int] = frozenset()
@@ -166,8 +167,16 @@ class KeepingHooks:
             self._variables.is_disturbed = True
         self._steady, self._is_fitting = None, False
         self._arrays, self._shares_batches = None, False
+        self._drop_unkept()
         if self._tee:
             self._tee.release()
+
+    def _drop_unkept(self) -> None:
+        """An interrupt may have come between a step and the keeping of its batches."""
+        if self._is_taking and self._tee:
+            self._variables.is_disturbed = True
+            self._tee.taken()
+        self._is_taking = False
 
     def _stepping_eagerly(self, call: Call) -> Steps:
         if is_tracing() or is_probing() or (root := self._subject.tree()) is None:
@@ -197,6 +206,9 @@ class KeepingHooks:
             return
         role = self._roles.get(function) or self._roles.setdefault(function, _Role())
         tee, turn = self._tee_for(call, role), _Turn()
+        if tee:
+            self._drop_unkept()
+            self._is_taking = True
 
         def begin() -> None:
             self._classify(function, role)
@@ -214,6 +226,7 @@ class KeepingHooks:
         for data in tee.taken() if tee else ():
             if turn.is_wanted and role.program:
                 turn.batch = self._keep(role.program, ((data,), {}))
+        self._is_taking &= not tee
         if turn.is_step:
             self._end(call, turn.batch)
             if not tee and role.program and turn.batch:
