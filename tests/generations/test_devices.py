@@ -3,7 +3,7 @@ since XLA's check compares the names of devices."""
 
 import inspect
 import sys
-from collections import Counter
+from collections import Counter, namedtuple
 
 import numpy as np
 import pytest
@@ -75,6 +75,9 @@ ALLOWED = {
 NOT_IN_THE_STEP = ("slotviz.sources.patches", "slotviz.sources.keras.replay.tee")
 
 
+Added = namedtuple("Added", "type dtypes")
+
+
 @pytest.fixture
 def added_ops(monkeypatch):
     """Every op whose creation slotviz asked for, whatever its name."""
@@ -87,7 +90,9 @@ def added_ops(monkeypatch):
         module = frame.f_globals["__name__"]
         is_ours = module.startswith("slotviz.") and module not in NOT_IN_THE_STEP
         if is_ours and not is_probing():
-            found.append(op)
+            # TensorFlow 2.12 takes the ops of a discarded graph apart, so they are described now.
+            tensors = (*op.inputs, *op.outputs)
+            found.append(Added(op.type, [each.dtype.name for each in tensors]))
         return op
 
     monkeypatch.setattr(tf.Graph, "_create_op_internal", noting)
@@ -128,10 +133,10 @@ def test_each_added_op_is_on_the_allow_list(generation, loop, make, added_ops):
         train()
     assert "ResourceScatterUpdate" in {op.type for op in added_ops}
     for op in added_ops:
-        used = {tensor.dtype.name for tensor in (*op.inputs, *op.outputs)}
+        used = set(op.dtypes)
         assert used <= set(ALLOWED.get(op.type, [""])[0].split()), (op.type, used)
         if op.type == "ResourceScatterUpdate":
-            assert op.inputs[2].dtype == tf.float32
+            assert op.dtypes[2] == "float32"
 
 
 @pytest.mark.parametrize("generation", [*KERAS3, KERAS2], ids=str)

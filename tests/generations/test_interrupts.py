@@ -102,15 +102,18 @@ def test_after_an_interrupt_at_any_line_the_run_goes_on_whole(loop, within):
     first = counter()
     for _ in range(3):
         step()
-    places, reached = lines_of(step, within), 0
+    places, reached = lines_of(step, within), set()
     for place in places:
-        reached += interrupt_at(place, step)
+        reached |= {place} if interrupt_at(place, step) else set()
         if loop is not fit:  # There the next interrupted call does as well, in half the time.
             step()
         rate = run.learning_rate
         assert rate.steps.tolist() == list(range(first, counter())), place
         assert not rate.segments.any(), place
-    assert reached > 0.8 * len(places) > 80
+    # Some lines run only early in a run, or when the clock says so.
+    usual = set(places).intersection(*(lines_of(step, within) for _ in range(3)))
+    assert len(usual & reached) > 0.95 * len(usual) > 80
+    rate = run.learning_rate
     np.testing.assert_allclose(rate.values, 0.01 / (1 + rate.steps), 1e-5)
     if loop in (fit, train_on_batch):
         assert run.series["loss"].steps.tolist() == rate.steps.tolist()

@@ -18,6 +18,7 @@ Cause = Literal["data", "update", "model", "unknown"]
 _LONGEST_CLIMB, _LEVEL_WINDOW, _RISE_WINDOW = 200, 9, 10
 # How far above other batches a loss or gradient stands out, and an update above earlier ones.
 _LOSS_FACTOR, _GRADIENT_FACTOR, _UPDATE_FACTOR = 1.5, 5.0, 10.0
+_BEYOND_CHANCE = 100  # Such a loss stands out against even a few other batches.
 
 
 @dataclass(frozen=True)
@@ -167,6 +168,9 @@ def _judge_batch(found: Diagnosis, did_harm: bool) -> Diagnosis | None:
     usual = max(
         [*map(abs, scene.recent_losses), median([abs(each.loss) for each in others] or [0])]
     )
+    if _LOSS_FACTOR * usual < look.loss < _BEYOND_CHANCE * usual and scene.later_losses:
+        # A model that has hardly been trained is far off on some sound samples too.
+        usual = 2 * max([usual, *scene.later_losses])
     by_loss = look.loss > _LOSS_FACTOR * usual > 0
     by_gradient = look.gradient_norm > _GRADIENT_FACTOR * max(
         (each.gradient_norm for each in others), default=math.inf

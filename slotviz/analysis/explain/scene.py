@@ -9,7 +9,7 @@ import numpy as np
 from slotviz.analysis.explain import oddities
 from slotviz.core.replay import Batch, Look, Part, Past
 
-_REFERENCES, _RECENT = 4, 20
+_REFERENCES, _RECENT, _FAR_OUT = 4, 20, 10
 
 
 def badness(value: float | None) -> float:
@@ -54,6 +54,15 @@ class Scene:
         positions = range(max(self.past.first, self._calm - _RECENT), self._calm)
         losses = (self.past.update(position).loss for position in positions)
         return [loss for loss in losses if loss is not None and math.isfinite(loss)]
+
+    @cached_property
+    def later_losses(self) -> list[float]:
+        """Those of the next batches, from the same state. Early in a run they make up for the
+        recent ones that are lacking. One that is far out itself is left out."""
+        past, lacking = self.past, _RECENT - len(self.recent_losses)
+        later = range(self.position + 1, min(past.end, self.position + 1 + lacking))
+        losses = [abs(badness(self.look_at(past.update(at).batches[-1]).loss)) for at in later]
+        return [each for each in losses if each <= _FAR_OUT * median(losses) < math.inf]
 
     def look_at(self, batch: Batch) -> Look:
         return self.past.look(batch, self.position, self.nth)
