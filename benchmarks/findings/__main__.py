@@ -23,6 +23,7 @@ from benchmarks.findings.real import registry
 from slotviz.core.findings import Finding
 
 NOTES = ("unused-rows", "no-slots")
+UPSETS = ("spike", "step-size")  # If one of these ends in a divergence, that may lead.
 
 
 class Program(NamedTuple):
@@ -76,6 +77,9 @@ def is_right(program: Program, found: list[Finding]) -> bool:
         return bool(alarms) == (program.kinds is None)
     if program.kinds[0] in NOTES:
         return not alarms and program.kinds[0] in (each.kind for each in found)
+    kinds = [each.kind for each in alarms]
+    if kinds[:1] == ["diverged"] and len(program.kinds) == 1 and program.kinds[0] in UPSETS:
+        return program.kinds[0] in kinds
     return bool(alarms) and found[0].kind in program.kinds
 
 

@@ -53,6 +53,19 @@ def test_a_planted_fault_gives_one_finding_with_its_evidence(kind):
         assert run.figure("heatmap", finding.variables[0], evidence.quantity, evidence.frame).data
 
 
+@pytest.mark.thorough
+def test_noisy_batches_after_a_new_optimizer_are_no_jump():
+    keras.utils.set_random_seed(0)
+    assert not alarms(HEALTHY["Transformer, fine-tuned with frozen layers"]())
+
+
+def test_no_advice_raises_a_rate_that_has_blown_the_loss_up():
+    keras.utils.set_random_seed(0)
+    findings = FAULTS["spike"]["a callback raises the rate 300-fold"]().findings
+    assert {"spike", "not-learning"} <= {each.kind for each in findings}
+    assert not [each for each in findings if "Raise the learning rate" in each.advice]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name",

@@ -173,6 +173,11 @@ class Learning(Rule):
                 "Something between the inputs and the outputs lets nothing through. Look for dead "
                 "or saturated units, and for a layer that pools or normalises the signal away."
             )
+        if case.blew_up or self.board.warns("spike"):
+            return (
+                "The jump in the loss may have spoilt the weights. Mend what caused it, and go on "
+                "from a state before it."
+            )
         check = (
             "Check that inputs and labels were not shuffled separately, and that the inputs hold "
             "what the labels depend on."

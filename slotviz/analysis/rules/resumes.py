@@ -109,6 +109,8 @@ class Resumes(Rule):
         was_good = outcome.baseline is None or first < 0.5 * outcome.baseline
         if not (0 < factor * first < values[peak] and beside > 2 * first and was_good):
             return False
+        if values[peak] < 2 * _highest_before(history, start):
+            return False
         loads = [text for at, text in history.markers if at <= start and text.startswith("loaded ")]
         origin = (
             f"after {loads[-1].replace('loaded', 'the load of', 1)}"
@@ -126,9 +128,18 @@ class Resumes(Rule):
         if rate:
             was = f", where training had ended at {plain(earlier[0])}" if len(earlier) else ""
             message += f" with a learning rate of {rate:.3g}{was}"
-        text = f"{_SAVE_IT_ALL} To fine-tune, start at a rate some ten times lower."
+        is_lowered = rate and len(earlier) and rate <= 0.11 * earlier[0]
+        lower = "begin with a warm-up" if is_lowered else "start at a rate some ten times lower"
+        text = f"{_SAVE_IT_ALL} To fine-tune, {lower}."
         self.board.post(KIND, "warning", start, [], f"{message}.", text, key="jump")
         return True
+
+
+def _highest_before(history: HistoryState, start: int) -> float:
+    """Of the last losses with the earlier optimizer, which show how much batches differ anyway."""
+    points = history.losses(history.segments[-2].start) if len(history.segments) > 1 else None
+    values = np.zeros(0) if points is None else points["value"][points["position"] < start]
+    return float(np.fmax.reduce(values[len(values) * 3 // 4 :][-_UPDATES:], initial=0))
 
 
 def _has_updates(history: HistoryState, start: int) -> bool:
