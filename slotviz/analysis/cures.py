@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from slotviz.analysis.rules.nonfinite import bad_data
 from slotviz.core.findings import Finding
 from slotviz.history.state import REWOUND, HistoryState
 
@@ -15,8 +16,8 @@ _STANDING = (
     *("clipping", "dead-units", "unused-rows", "vanishing", "epsilon", "precision", "step-size"),
     *("weight-decay", "lr-mismatch", "counter"),
 )
-# A rewind undoes these. The run must then get so many updates beyond their step.
-_EVENTS, _PAST_IT = ("spike", "diverged", "nonfinite", "skipped-steps"), 10
+# A rewind undoes these. The run must then get as far as it had, or so many updates beyond them.
+_EVENTS, _PAST_IT = ("spike", "diverged", "nonfinite", "skipped-steps"), 250
 _OF_SLOTS = ("slots-missing", "slots-misplaced", "optimizer-changed", "counter")
 _LOAD, _PROOF = "restore", 100  # So many updates show that a fault is gone.
 
@@ -58,18 +59,29 @@ def _by_segment(history: HistoryState, findings: Sequence[Finding], finding: Fin
         )
 
     last, now = history.segments[-1], len(history.segments) - 1
-    is_rewound = last.reason.startswith(REWOUND)
-    is_undone = is_rewound and finding.kind in _EVENTS and finding.step >= last.first_step
-    if not (finding.kind in _STANDING or is_undone) or segment(finding) == now:
+    kinds = _EVENTS if finding.kind in _EVENTS else (finding.kind,)
+    if any(f.kind in kinds and f.severity != "info" and segment(f) == now for f in findings):
         return ""
-    kinds = _EVENTS if is_undone else (finding.kind,)
-    recurs = any(f.kind in kinds and f.severity != "info" and segment(f) == now for f in findings)
-    if is_undone:
-        has_held = history.step > finding.step + _PAST_IT
-    else:
-        has_held = history.position - last.start >= _PROOF
+    is_rewound = last.reason.startswith(REWOUND)
+    if finding.kind in _EVENTS and is_rewound and segment(finding) == now - 1:
+        undone = f"Undone by the rewind to step {last.first_step:,}, and not seen since"
+        return undone if _has_got_past(history, finding) else ""
+    has_held = segment(finding) < now and history.position - last.start >= _PROOF
     since = f"the run was {last.reason}" if is_rewound else last.reason
-    return f"Cured, and not seen since {since}" if has_held and not recurs else ""
+    return f"Cured, and not seen since {since}" if finding.kind in _STANDING and has_held else ""
+
+
+def _has_got_past(history: HistoryState, failure: Finding) -> bool:
+    """Whether the run has been rewound to before a failure, and has trained on well beyond it. The
+    losses decide too, since the rules need some updates before they can see one again."""
+    before, last = history.segments[-2:]
+    reached = min(history.step_at(last.start - 1), failure.step + _PAST_IT)
+    if failure.step < last.first_step or history.step < reached or bad_data(history):
+        return False
+    points = history.losses(before.start + last.first_step - before.first_step)
+    is_new, sizes = points["position"] >= last.start, np.abs(points["value"])
+    worst = np.nan_to_num(sizes[~is_new], nan=np.inf, posinf=np.inf).max(initial=0)
+    return bool(is_new.any() and sizes[is_new].max() < worst / 2)
 
 
 def _by_load(history: HistoryState, findings: Sequence[Finding], finding: Finding) -> str:

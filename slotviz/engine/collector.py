@@ -171,8 +171,8 @@ class Collector:
     def _set_up(self) -> object:
         """While this stays the same, another `fit` only goes on with the last."""
         state = self._writer.state
-        events = len(state.segments), len(state.markers), len(state.rate_causes)
-        return events, state.catalog_revision, state.setup.fit.rows
+        events = len(state.segments), len(state.markers)
+        return events, state.optimizers, state.catalog_revision, state.setup.fit.rows
 
     def _read_if_due(self, has_update: bool) -> None:
         checks = has_update or self._breakpoints.watches_values or self._is_suspect

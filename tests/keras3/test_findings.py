@@ -59,6 +59,16 @@ def test_noisy_batches_after_a_new_optimizer_are_no_jump():
     assert not alarms(HEALTHY["Transformer, fine-tuned with frozen layers"]())
 
 
+def test_each_later_fit_at_another_rate_gets_its_early_readings():
+    model = mlp(keras.optimizers.Adam(1e-3))
+    run = slotviz.watch(model, every=10**6)
+    for rate in (1e-3, 2e-3, 3e-3):
+        model.optimizer.learning_rate.assign(rate)
+        start = int(model.optimizer.iterations)
+        fit(model, epochs=2)
+        assert {start, start + 1, start + 3} <= set(run.series["step_size"].steps.tolist())
+
+
 def test_no_advice_raises_a_rate_that_has_blown_the_loss_up():
     keras.utils.set_random_seed(0)
     findings = FAULTS["spike"]["a callback raises the rate 300-fold"]().findings

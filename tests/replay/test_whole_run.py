@@ -59,17 +59,19 @@ def test_a_collapse_after_a_short_warm_up():
     assert "The finding step-size still stands" in run.explain(0).verdict
 
 
-@pytest.mark.parametrize("is_mended", [True, False])
-def test_a_spike_that_a_rewind_has_undone_is_a_note_once_the_run_has_got_past_it(is_mended):
+@pytest.mark.parametrize(("is_mended", "step"), [(True, 60), (False, 70)])
+def test_a_spike_that_a_rewind_has_undone_is_a_note_once_the_run_has_got_past_it(is_mended, step):
     x, y = regression(90 * BATCH)
     bad = y.copy()
     bad[70 * BATCH] = 900
     model = net(keras.optimizers.Adam(0.01))
     run = slotviz.watch(model)
     fit(model, x, bad)
-    run.rewind(65)
+    run.rewind(step)
+    again = x, (y if is_mended else bad)
+    fit(model, *(each[step * BATCH : 85 * BATCH] for each in again))
     assert "[warning] spike" in repr(run.summary())
-    fit(model, x[60 * BATCH :], (y if is_mended else bad)[60 * BATCH :])
+    fit(model, *(each[85 * BATCH :] for each in again))
     told = repr(run.summary())
-    assert ("Cured, and not seen since the run was rewound to step 65" in told) == is_mended
+    assert ("Undone by the rewind to step 60" in told) == is_mended
     assert ("[warning] spike" in told) != is_mended

@@ -56,10 +56,6 @@ class Spikes(Rule):
     def state_was_set(self) -> None:
         self._readings = 0
 
-    def resumed(self) -> None:
-        super().resumed()
-        self._readings = 0
-
     def series_changed(self) -> None:
         points = self.history.losses(max(self._start, self._read_to - _WINDOW - _LAG))
         values, positions = points["value"], points["position"]
@@ -131,7 +127,14 @@ class Spikes(Rule):
         if not highest or reading.position == first:
             return
         is_told = first < self._calm_from
-        if self._readings >= 3 and highest > _GRADIENT_FACTOR * self._highest and not is_told:
+        # A later `fit` may bring other data, whose level its first updates show.
+        is_settled = first > self.resumed_at and reading.position > self.resumed_at + _LAG + 1
+        if (
+            self._readings >= 3
+            and is_settled
+            and highest > _GRADIENT_FACTOR * self._highest
+            and not is_told
+        ):
             top = reading.at(trained[levels.argmax()])
             first = (
                 first if top.formula and top.formula.square else reading.position - reading.updates

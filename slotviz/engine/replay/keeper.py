@@ -174,6 +174,8 @@ class TapeKeeper:
         """Ends the open stretch, and begins another if it can."""
         started, variables, last = perf_counter(), self._variables, self._open
         position = last.reach if last and self._may_spare_drain(last) else self._drained()
+        if last:
+            last.closed_at = position
         self._open = None
         if not (self._can_go_on() and self._make_room(variables.nbytes + self._batch_bytes)):
             if last:
@@ -219,7 +221,9 @@ class TapeKeeper:
         position is known without it. But what none has seen is pinned, as it may hold a failure,
         so the next stretch must fit without pushing out another pinned one."""
         history, stretches = self._engine.state, self._stretches
-        if self._variables.is_disturbed or history.position >= last.reach:
+        is_counted = self._variables.updates_between(last.savepoint, last.savepoint) is not None
+        is_whole = history.segments[-1].start <= last.position and not self._variables.is_disturbed
+        if not (is_counted and is_whole and history.position < last.reach):
             return False
         ranked = zip(pins.ranks(stretches, history, self._start), stretches, strict=True)
         pinned = sum(each.nbytes for rank, each in ranked if rank != pins.ORDINARY)

@@ -21,6 +21,7 @@ class Follower:
         gradients.parameters = member.parameters
         self.scheduling = Scheduling(member.optimizer)
         self.steps = self.empty_steps = 0
+        self.counted: Row | None = None  # The latest of those steps.
         self.is_changed_unseen = False  # Whether the gradients were written to before their norms.
         self.scale: Any = None  # While a GradScaler steps it.
         self._rates: list[Any] | None = None

@@ -154,6 +154,7 @@ class KeepingHooks:
         yield
 
     def _see_fit(self, given: Mapping[str, Any]) -> None:
+        self._steady = None  # A callback may start one `fit` within another.
         if self._held_arrays:
             self._held_arrays.hold(False)
         arrays = self._arrays = self._held_arrays = FitArrays.of(given.get("x"), given.get("y"))
