@@ -21,7 +21,7 @@ class Follower:
         gradients.parameters = member.parameters
         self.scheduling = Scheduling(member.optimizer)
         self.steps = self.empty_steps = 0
-        self.counted: Row | None = None  # The latest of those steps.
+        self._counted: Row | None = None  # The latest of those steps.
         self.is_changed_unseen = False  # Whether the gradients were written to before their norms.
         self.scale: Any = None  # While a GradScaler steps it.
         self._rates: list[Any] | None = None
@@ -120,9 +120,10 @@ class Follower:
             return rates, ""
         return rates, CHECKPOINT if was_loaded else self.scheduling.author_of(rates, is_far)
 
-    def stepped(self) -> None:
+    def stepped(self, row: Row) -> None:
+        """After an interrupt it may come twice for one row."""
         self.gradients.stepped()
-        self.steps += 1
+        self.steps, self._counted = self.steps + (row is not self._counted), row
         if self._witness is None or self.steps == 1:
             self._hold_state()
 

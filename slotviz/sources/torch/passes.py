@@ -35,10 +35,10 @@ class Passes:
         self._forget()
 
     def _forget(self) -> None:
-        self.count = 0
         self.losses: list[Any] | None = []
         self.loss_on_host: float | None = None
         self.leftover: Any = 0.0
+        self.count = 0  # Last, so that the next pass finishes this after an interrupt.
 
     def _marks(self) -> Marks:
         marks: Marks = []

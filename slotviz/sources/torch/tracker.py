@@ -243,9 +243,7 @@ class TorchTracker:
         self._is_urgent |= row.is_alarming and not self._was_alarming
         self._was_alarming, follower.scale = row.is_alarming, None
         self.roster.foreign_updates = self.roster.foreign_optimizers = 0
-        if follower.counted is not row:
-            follower.counted = row
-            follower.stepped()
+        follower.stepped(row)
 
     def _look_for_reload(self, follower: Follower) -> None:
         if reloaded := follower.reloaded():
