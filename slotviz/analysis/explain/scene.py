@@ -62,7 +62,8 @@ class Scene:
         past, lacking = self.past, _RECENT - len(self.recent_losses)
         later = range(self.position + 1, min(past.end, self.position + 1 + lacking))
         losses = [abs(badness(self.look_at(past.update(at).batches[-1]).loss)) for at in later]
-        return [each for each in losses if each <= _FAR_OUT * median(losses) < math.inf]
+        limit = _FAR_OUT * median(losses or [0])
+        return [each for each in losses if each <= limit < math.inf]
 
     def look_at(self, batch: Batch) -> Look:
         return self.past.look(batch, self.position, self.nth)
