@@ -121,7 +121,7 @@ class Resumes(Rule):
         earlier = history.points_called(LEARNING_RATE, 0)
         earlier = earlier["value"][earlier["position"] < start][-1:]
         message = (
-            f"The loss jumped from {plain(first)} to {values[peak]:.3g} by update "
+            f"The loss jumped from {plain(first)} to {plain(values[peak])} by update "
             f"{self.step(points['position'][peak])}, as a new optimizer started {origin}. It has "
             "none of the earlier slots, and its counter began at 0"
         )
