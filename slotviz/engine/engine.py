@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from dataclasses import replace
 from time import perf_counter, thread_time
 from typing import TypeVar
@@ -32,8 +33,9 @@ from slotviz.history.state import REWOUND, HistoryState
 
 T = TypeVar("T")
 _log = logging.getLogger("slotviz")
-# In seconds: between two turns for the views, and the longest wait for a call to end.
-_SERVE_INTERVAL, _WRITE_PATIENCE = 0.08, 30.0
+# Seconds between two turns for the views: if one is eager for the next, and otherwise.
+_SERVE_INTERVAL, _IDLE_SERVE_INTERVAL = 0.08, 0.5
+_WRITE_PATIENCE = 30.0  # The longest wait for a call to end, in seconds.
 
 
 class Engine:
@@ -68,10 +70,11 @@ class Engine:
         self.halting = Halting(
             points, gate, writer, self._collector, faults, source.halt_refusal, self._while_paused
         )
-        self.on_progress: list[Callable[[], None]] = []
+        # Each is called between steps, and may say that it is eager for its next turn.
+        self.on_progress: list[Callable[[], bool | None]] = []
         self.training_call, self.is_working = gate.training_call, gate.is_working
         self.report, self.guard = faults.report, faults.guard
-        self._next_serve, self._is_behind = 0.0, False
+        self._next_serve, self._served_at, self._is_behind = 0.0, 0.0, False
         self._draining: Future[None] | None = None
 
     @property
@@ -268,24 +271,25 @@ class Engine:
         self.serve()
 
     def begin_epoch(self, number: int) -> None:
-        started = perf_counter()
-        self._try(lambda: self._collector.begin_epoch(number))
-        self.pacer.worked(perf_counter() - started)
+        with self._counted():
+            self._try(lambda: self._collector.begin_epoch(number))
 
     def plan(self, outlook: Callable[[int, int], Outlook | None]) -> None:
         def judge() -> None:
             if found := outlook(self.state.step, self.state.position):
                 self._writer.observe(lambda o: o.planned(found), [changes.Planned(found.plan)])
 
-        if self._tracker.has_news():
-            self.catch_up()
-        self.work(judge)
+        with self._counted():
+            if self._tracker.has_news():
+                self.catch_up()
+            self.work(judge)
         self.serve()
 
     def end_training(self) -> None:
         """Training has stopped for now, so the last step gets its frame."""
         if (self.state.status == "training" or self._is_behind) and not self._gate.is_in_call():
-            self._try(lambda: self._collector.pin_frame(is_last=True))
+            with self._counted():
+                self._try(lambda: self._collector.pin_frame(is_last=True))
             self._collector.went_idle()
             self.pacer.stop_clock()
             self.halting.training_ended()
@@ -294,8 +298,9 @@ class Engine:
             self.serve()
 
     def show_plan(self, plan: Callable[[int], RatePlan | None]) -> None:
-        if self.catch_up():
-            self.work(lambda: self._writer.apply(changes.Planned(plan(self.state.position))))
+        with self._counted():
+            if self.catch_up():
+                self.work(lambda: self._writer.apply(changes.Planned(plan(self.state.position))))
 
     def halt_if_due(self) -> None:
         if self._breakpoints.is_set and not (self._gate.is_in_call() or self.is_working()):
@@ -315,12 +320,21 @@ class Engine:
 
     def serve(self) -> None:
         self._gate.run_jobs()
-        for listener in self.on_progress[:]:
-            self.guard(listener)
+        answers = [self.guard(listener) for listener in self.on_progress[:]]
+        if any(answers):
+            self._serve_soon()
 
     @property
     def _is_attached(self) -> bool:
         return self.state.status != "detached" and not self._source.is_gone
+
+    @contextmanager
+    def _counted(self) -> Iterator[None]:
+        """Puts work on the budget's account. What comes before the first call is set-up."""
+        started = perf_counter()
+        yield
+        if self.pacer.trained:
+            self.pacer.worked(perf_counter() - started)
 
     def _try(self, job: Callable[[], object]) -> bool:
         return self._is_attached and self._gate.try_between_calls(lambda: self.guard(job))
@@ -360,6 +374,7 @@ class Engine:
                     self._next_serve = 0
                 if self._collector.count_call():
                     self._collector.after_call()
+                    self._serve_soon()
                 self.pacer.worked(perf_counter() - now)
         except Exception as error:
             self.report(error)
@@ -367,9 +382,12 @@ class Engine:
 
     def _serve_if_due(self) -> None:
         if (now := perf_counter()) >= self._next_serve:
-            self._next_serve = now + _SERVE_INTERVAL
+            self._served_at, self._next_serve = now, now + _IDLE_SERVE_INTERVAL
             self.serve()
             self.pacer.worked(perf_counter() - now)
+
+    def _serve_soon(self) -> None:
+        self._next_serve = min(self._next_serve, self._served_at + _SERVE_INTERVAL)
 
     def _while_paused(self) -> None:
         self.pacer.stop_clock()

@@ -10,8 +10,15 @@ from typing import TypeVar
 from slotviz.core.interrupts import with_cleanup
 
 T = TypeVar("T")
-# Shares of the budget. Savepoints and a view's requests take the rest.
-_FRAME_SHARE, _QUICK_SHARE, _DRAIN_SHARE = 0.2, 0.35, 0.1
+# The share of the budget for all of slotviz's own work. A view's requests take the rest.
+_OWN_SHARE = 0.75
+# What each kind of work may take of the budget while nothing is owed.
+_FRAME_SHARE, _QUICK_SHARE, _DRAIN_SHARE = 0.2, 0.4, 0.1
+# In seconds of budget: the most that can be saved up, the debt that halves the pace of what can
+# wait, and the most that is ever paid back.
+_MOST_SAVED, _HALVING_DEBT, _MOST_OWED = 4.0, 4.0, 8.0
+# The heatmaps move by quick frames, so those slow down only once the rest has by this factor.
+_QUICK_PRIORITY = 2.0
 _WRITING = 2  # To write a quick frame to a recording takes about so many times as long as it did.
 # In seconds. The cap keeps one slow drain, such as the first, from stalling the timeline.
 _DRAIN_INTERVAL, _LONGEST_DRAIN_INTERVAL = 0.2, 2.0
@@ -39,7 +46,8 @@ class Pacer:
     """Decides when the next drain, quick frame and full frame are due, and counts their cost.
 
     Each is due once its share of the budget has paid for the last. That is measured on a clock
-    which runs only while training does.
+    which runs only while training does. Some work cannot wait, such as the frame that ends a `fit`.
+    All work goes on one account, and while that is overdrawn, whatever can wait comes later.
     """
 
     def __init__(self, every: int | None, budget: float, is_recorded: bool = False) -> None:
@@ -47,6 +55,7 @@ class Pacer:
         self._quick_share = _QUICK_SHARE / (1 + _WRITING * is_recorded)
         self.trained = 0.0
         self.spent = self._delayed = 0.0
+        self._paid_at = -_MOST_SAVED  # When the budget will have paid for all the work so far.
         self.call_cost = 0.0  # Of the hooks and graph ops at an ordinary call.
         self.call_seconds = 0.0  # Of the latest call.
         self._marked: float | None = None
@@ -64,6 +73,11 @@ class Pacer:
     def is_in_debt(self) -> bool:
         """Whether readings have put off the next frame for as long as they may."""
         return self._delayed >= _LONGEST_DELAY
+
+    @property
+    def thrift(self) -> float:
+        """How many times as long as usual the work that can wait has to."""
+        return 1 + max(0.0, self._paid_at - self.trained) / _HALVING_DEBT
 
     def call_started(self, now: float) -> None:
         if self._marked is not None:
@@ -87,7 +101,10 @@ class Pacer:
         return True
 
     def worked(self, seconds: float) -> None:
+        """Counts work that has held training up."""
         self.spent += seconds
+        begun = max(self._paid_at, self.trained - _MOST_SAVED)
+        self._paid_at = min(begun + seconds / (self.budget * _OWN_SHARE), self.trained + _MOST_OWED)
         if self._marked is not None:
             self._marked += seconds
 
@@ -102,7 +119,7 @@ class Pacer:
         return self.every is not None or self.trained >= self._next_drain
 
     def drained(self, seconds: float) -> None:
-        wait = max(_DRAIN_INTERVAL, seconds / (self.budget * _DRAIN_SHARE))
+        wait = max(_DRAIN_INTERVAL, self.thrift * seconds / (self.budget * _DRAIN_SHARE))
         self._next_drain = self.trained + min(wait, _LONGEST_DRAIN_INTERVAL)
 
     def frame_due(self, step: int, last_frame_step: int) -> bool:
@@ -129,7 +146,7 @@ class Pacer:
         self._delayed = owed
         share = _FRAME_SHARE + (_QUICK_SHARE if self._are_quick_frames_dear() else 0)
         wait = statistics.median_low(self._frame_costs) / (self.budget * share)
-        self._next_frame = self.trained + owed + wait
+        self._next_frame = self.trained + owed + wait * self.thrift
         self._plan_quick_frame()
 
     def quick_frame_due(self) -> bool:
@@ -142,6 +159,7 @@ class Pacer:
     def _plan_quick_frame(self) -> None:
         known = self._quick_costs or [min(self._frame_costs, default=0) / 8]
         wait = statistics.median_low(known) / (self.budget * self._quick_share)
+        wait *= max(1.0, self.thrift / _QUICK_PRIORITY)
         self._next_quick = math.inf if self._are_quick_frames_dear() else self.trained + wait
 
     def _are_quick_frames_dear(self) -> bool:

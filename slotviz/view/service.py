@@ -16,10 +16,14 @@ from slotviz.view.report import report
 
 # What a view's periodic refreshes of one plot may take, as a share of the budget.
 _INSPECTOR_SHARE, _OTHER_SHARE = 0.2, 0.1
+_LEFT_OPEN = 0.5  # What remains of that while nobody uses the view.
 
 
 def answer(
-    provider: ViewProvider, content: Mapping[str, Any], send: Callable[[Reply], None]
+    provider: ViewProvider,
+    content: Mapping[str, Any],
+    send: Callable[[Reply], None],
+    is_in_use: bool = True,
 ) -> None:
     """A request may come on any thread. Only a live inspection touches the model, and that waits
     until training is between two calls."""
@@ -40,6 +44,7 @@ def answer(
         else:
             result = provider.answer(request)
         share = _INSPECTOR_SHARE if is_inspection else _OTHER_SHARE
+        share *= 1 if is_in_use else _LEFT_OPEN
         send(Reply(asker, (clock() - started) / (provider.budget * share), result))
 
     def tell_failure(done: "Future[None]") -> None:

@@ -263,7 +263,12 @@ def test_large_gradients_on_a_cpu_are_paced_but_measured_where_the_loss_is_high(
     with slotviz.watch(model) as run:
         model.fit(x, y, 1, verbose=0, shuffle=False)
     whole = run.series["grad_norm"]
-    assert (whole.source, run.series["grad_norm", "wide/bias"].source) == ("sampled", "applied")
+    bias = run.series["grad_norm", "wide/bias"]
+    assert (whole.source, bias.source, list(bias.steps)) == (
+        "sampled",
+        "sampled",
+        list(whole.steps),
+    )
     assert {*range(64), 141} < set(whole.steps)
     assert len(whole) < 140
     np.testing.assert_allclose(whole.values, expected[whole.steps], 1e-3)

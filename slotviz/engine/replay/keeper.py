@@ -210,7 +210,7 @@ class TapeKeeper:
         self._open, self._loss = stretch, ""
         self._longest = variables.nbytes + max(self.limit // _STRETCHES, variables.nbytes)
         wait = (perf_counter() - started) / (self._pacer.budget * _SHARE)
-        self._due = self._pacer.trained + wait
+        self._due = self._pacer.trained + wait * self._pacer.thrift
 
     def _drained(self) -> int:
         self._engine.drain()

@@ -1,4 +1,4 @@
-"""Measuring large gradients at only some updates, where a CPU would take too long over them."""
+"""Measuring gradients at only some updates, where a CPU would take too long over them."""
 
 import math
 import sys
@@ -12,53 +12,53 @@ from slotviz.sources.tensorflow import devices, norms
 from slotviz.sources.tensorflow.journal import Journal, new_variable
 
 UNMEASURED = -1.0  # It stands in the journal in place of a square.
-# In elements: a gradient that is worth skipping, and how much of those makes a branch pay.
-_LARGE, _WORTH_A_BRANCH = 1 << 15, 1 << 19
-_SECONDS_PER_ELEMENT = 2e-10  # Of a sum of squares that is read from memory.
-_SHARE, _LONGEST_STRIDE = 0.003, 16  # The share of a step's time that those may take.
+# The seconds of a norm: for its op, for each element that it reads, and for sorting sparse rows.
+_PER_GRADIENT, _PER_ELEMENT, _PER_SPARSE = 3e-6, 2e-10, 5e-5
+_WORTH_A_BRANCH = 1e-4  # Norms that take fewer seconds in all are measured at every update.
+_SHARE, _LONGEST_STRIDE = 0.002, 16  # The share of a step's time that the others may take.
 _FIRST_BATCHES = 64  # Most faults show early, so these are all measured.
 
 
 class NormPacing:
-    """The variables by which a traced step decides whether to measure its large gradients.
+    """The variables by which a traced step decides whether to measure its gradients.
 
     It does so at every so many batches, and whenever the loss is unusually high or not finite.
     """
 
     def __init__(self) -> None:
-        self._stride, self._paced, self._always = 1, 0, 0
+        self._stride, self._paced, self._always = 1, 0.0, 0.0
         self._mask: Any = None
         self._ceiling: Any = None
 
     @property
     def seconds(self) -> float:
         """An estimate of what the norms add to a step."""
-        return _SECONDS_PER_ELEMENT * (self._always + self._paced / self._stride)
+        return self._always + self._paced / self._stride
 
     def half_squares(self, gradients: Sequence[Any], journal: Journal, loss: Any) -> list[Any]:
         """Traces the norms. With no `loss` to tell an unusual batch by, all are always measured."""
-        tf, sizes = sys.modules["tensorflow"], list(map(_dense_size, gradients))
+        tf, costs = sys.modules["tensorflow"], list(map(_seconds_of, gradients))
         is_slow = not (devices.is_in_xla() or devices.is_accelerator(journal.device(0)))
-        large = [index for index, size in enumerate(sizes) if size >= _LARGE]
-        if loss is None or not is_slow or sum(sizes[i] for i in large) < _WORTH_A_BRANCH:
-            large = []
-        self._paced = sum(sizes[index] for index in large)
-        self._always = is_slow * sum(sizes) - self._paced
-        squares = {i: norms.half_square(each) for i, each in enumerate(gradients) if i not in large}
-        if large:
+        paced = [index for index, each in enumerate(gradients) if each.dtype == tf.float32]
+        if loss is None or not is_slow or sum(costs[i] for i in paced) < _WORTH_A_BRANCH:
+            paced = []
+        self._paced = sum(costs[index] for index in paced)
+        self._always = is_slow * sum(costs) - self._paced
+        squares = {i: norms.half_square(each) for i, each in enumerate(gradients) if i not in paced}
+        if paced:  # Each result of a branch costs an op, so they leave it as one.
             found = tf.cond(
                 self._is_wanted(journal, loss),
-                lambda: [norms.half_square(gradients[index]) for index in large],
-                lambda: [tf.constant(UNMEASURED) for _ in large],
+                lambda: tf.stack([norms.half_square(gradients[index]) for index in paced]),
+                lambda: tf.constant([UNMEASURED] * len(paced)),
             )
-            squares |= zip(large, tf.nest.flatten(found), strict=True)
+            squares |= zip(paced, tf.unstack(found, len(paced)), strict=True)
         return [squares[index] for index in range(len(gradients))]
 
     def adjust(self, batches: int, step_seconds: float, losses: Array) -> None:
         """Takes the count of batches so far, and the time and losses of the latest ones."""
         if self._mask is None or batches < _FIRST_BATCHES or len(losses) < 8:
             return
-        needed = _SECONDS_PER_ELEMENT * self._paced / (_SHARE * step_seconds)
+        needed = self._paced / (_SHARE * step_seconds)
         self._set_stride(min(_LONGEST_STRIDE, 2 ** math.ceil(math.log2(max(1, needed)))))
         middle, high = np.sort(losses)[[len(losses) // 2, len(losses) * 7 // 8]]
         # After a NaN it is NaN itself, which no loss lies under.
@@ -85,6 +85,7 @@ class NormPacing:
         return tf.logical_not(tf.logical_and(is_off_turn, tf.cast(loss, tf.float32) <= ceiling))
 
 
-def _dense_size(gradient: Any) -> int:
-    is_dense = not hasattr(gradient, "indices") and gradient.dtype == "float32"
-    return (is_dense and gradient.shape.num_elements()) or 0
+def _seconds_of(gradient: Any) -> float:
+    is_sparse = hasattr(gradient, "indices")
+    size = (gradient.values if is_sparse else gradient).shape.num_elements() or 0
+    return _PER_GRADIENT + _PER_ELEMENT * size + _PER_SPARSE * is_sparse

@@ -14,7 +14,7 @@ from typing import Any
 from slotviz.sources.torch.tensors import is_on_host, without_autograd
 
 # The share of a step that measuring may take. A quicker step counts as one of so many seconds.
-_SHARE, _SHORTEST_STEP = 0.003, 0.01
+_SHARE, _SHORTEST_STEP = 0.002, 0.01
 _FIRST_UPDATES = 8  # Most faults show early, so these are all measured.
 _DEVICE_BYTES_PER_SECOND = 5e11  # No clock on the host sees an accelerator's time.
 _gradient, _kind = attrgetter("grad"), attrgetter("device", "dtype", "is_sparse")

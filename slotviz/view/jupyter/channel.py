@@ -24,7 +24,7 @@ class BusyChannel:
     The base is the fallback for an unknown kernel: messages wait their turn.
     """
 
-    works = False
+    works = needs_pump = False
 
     def __init__(self, kernel: Any) -> None:
         self._kernel = kernel
@@ -113,7 +113,7 @@ class _Pump(BusyChannel):
     """The channel for ipykernel 6, which receives on the training thread. slotviz looks between
     steps."""
 
-    works = True
+    works = needs_pump = True
     _next_pump = 0.0
 
     @staticmethod

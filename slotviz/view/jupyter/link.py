@@ -167,7 +167,7 @@ class Link:
         elif content.get("kind") == "attention":
             self._heed(str(content.get("view")), str(content.get("level")))
         else:
-            service.answer(self._provider, content, self._send)
+            service.answer(self._provider, content, self._send, self._is_in_use)
             if content.get("kind") in ("control", "replay"):
                 self._push_state()
 
@@ -196,8 +196,17 @@ class Link:
             self._pushed = state
             self._send(messages.StateMessage(state))
 
-    def _progress(self) -> None:
+    @property
+    def _is_in_use(self) -> bool:
+        return self._state_interval == _STATE_INTERVALS["used"]
+
+    def _progress(self) -> bool:
+        """Says whether it wants its next turn soon."""
         self._channel.pump()
+        self._push_if_due()
+        return self._is_in_use or self._channel.needs_pump
+
+    def _push_if_due(self) -> None:
         now = time.monotonic()
         if now < self._last_state + self._state_interval and self._pushed_status == self._status():
             return

@@ -26,7 +26,7 @@ class ViewProvider:
 
     def __init__(self, budget: float) -> None:
         self.budget = budget  # The share of time that a view's refreshes may take.
-        self.on_progress: list[Callable[[], None]] = []
+        self.on_progress: list[Callable[[], bool | None]] = []
 
     @property
     def history(self) -> HistoryState:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Hashable, Iterable, Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from slotviz.sources.tensorflow.dataflow import Op
 from slotviz.sources.tensorflow.private import from_tensorflow
 from slotviz.sources.tensorflow.tensors import raw
 
-_FLOAT32 = 1  # In TensorFlow's numbering of types.
+_PLAIN = ("float32", "float64", "int32", "int64", "uint32", "uint64", "bool")
+_LARGE = 1 << 14  # In elements.
 
 
 def key_of(variable: Any) -> int:
@@ -55,21 +57,35 @@ def read(handle: Any) -> Array:
     return np.asarray(value, object if isinstance(value, bytes) else None)
 
 
-def read_all(handles: Mapping[int, Any]) -> dict[int, Array]:
-    """Copies of their values. An op costs more than a small copy, so most share one."""
-    near = {
-        key: handle
-        for key, handle in handles.items()
-        if handle._handle_data.shape_and_type[0].dtype == _FLOAT32
-        and handle.device.endswith("/task:0/device:CPU:0")
-    }
-    copies: dict[int, Array] = {}
-    if views := near and read_together(list(near.values()), [_FLOAT32] * len(near)):
-        # One large block gets large pages, which the system hands out several times as fast.
-        block, start = np.concatenate(views, axis=None), 0
-        for key, view in zip(near, views, strict=True):
-            copies[key] = block[start : (start := start + view.size)].reshape(view.shape)
-    return {key: copies[key] if key in copies else read(each) for key, each in handles.items()}
+class Copier:
+    """Copies some variables' values. An op costs more than a small copy, so most share one."""
+
+    def __init__(self, handles: Mapping[int, Any]) -> None:
+        self.handles = handles
+        self._near = {
+            key: handle
+            for key, handle in handles.items()
+            if dtype_of(handle).name in _PLAIN and handle.device.endswith("/task:0/device:CPU:0")
+        }
+        self._dtypes = [dtype_of(each).as_datatype_enum for each in self._near.values()]
+
+    def __call__(self) -> dict[int, Array]:
+        copies: dict[int, Array] = {}
+        if views := self._near and read_together(list(self._near.values()), self._dtypes):
+            copies = dict(zip(self._near, _copied(views), strict=True))
+        return {k: copies[k] if k in copies else read(each) for k, each in self.handles.items()}
+
+
+def _copied(views: list[Array]) -> list[Array]:
+    """One large block gets large pages, which the system hands out several times as fast."""
+    is_large = [each.size >= _LARGE and each.dtype == np.float32 for each in views]
+    if not any(is_large):
+        return [each.copy() for each in views]
+    block, start = np.concatenate(list(compress(views, is_large)), axis=None), 0
+    return [
+        block[start : (start := start + each.size)].reshape(each.shape) if joins else each.copy()
+        for each, joins in zip(views, is_large, strict=True)
+    ]
 
 
 def write(handle: Any, values: Any) -> None:

@@ -30,6 +30,7 @@ class StepVariables:
 
     def clear(self) -> None:
         self.handles: dict[int, Any] = {}
+        self._copy = handles.Copier(self.handles)
         self.nbytes, self.is_disturbed = 0, False
         self.paths: dict[int, str] = {}  # Of the model's weights.
         self.loss_scales: list[int] = []
@@ -70,7 +71,9 @@ class StepVariables:
                 self._edited.add(key)
 
     def capture(self) -> State:
-        return handles.read_all(self.handles)
+        if self._copy.handles is not self.handles:
+            self._copy = handles.Copier(self.handles)
+        return self._copy()
 
     def updates_between(self, earlier: State, later: State) -> int | None:
         if (key := self._counter) is None or key not in earlier or key not in later:

@@ -192,7 +192,8 @@ class EagerFeed:
             ran = traces.values[traces.present].astype(int)
             turns = ran[np.diff(ran, prepend=-1) != 0].tolist()
             self._source.hyperparameters.ran(turns, self.hooks.traces)
-            self._ops = _FIXED_OPS + len(columns) if EAGER not in turns else 0
+            others = sum(channel.kind != "gradient" for channel in columns)
+            self._ops = _FIXED_OPS + others if EAGER not in turns else 0
         self._pace_norms(stop, columns.get(Channel("loss", "", 0)))
         if not self._watcher.wants_gradients:  # The step may have been traced for another run.
             columns = {c: v for c, v in columns.items() if c.kind not in ("gradient", "clipped")}

@@ -1,6 +1,7 @@
 """The learning rates that a `fit` is about to apply."""
 
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -42,7 +43,7 @@ def outlook(
         def read(steps: Array) -> Array:
             return line.rescaled(scheduled(steps), steps)
 
-        _, earlier = sharpened(read, _spread(0, step))
+        earlier = np.array([_peak_so_far(line, read, step)])
         steps, values = sharpened(read, step + ahead, earlier)
         # Adafactor's cap would end any schedule. Only at the start is a later peak ever quoted.
         later = sharpened(scheduled, far)[1] if step <= 2 * fit.batches else scheduled(far)
@@ -59,8 +60,17 @@ def outlook(
     return Outlook(plan, fit, source, each, earlier, later, reader is not None)
 
 
-def _spread(first: int, last: int) -> Array:
-    return np.unique(np.linspace(first, last, _POINTS).astype(int))
+def _peak_so_far(line: RateSetting, read: Callable[[Array], Array], step: int) -> float:
+    """Only the steps since the last `fit` began are read, and no more densely than all would be."""
+    known = line.peak if line.peak and line.peak[0] <= step else (0, math.nan)
+    points = 2 + _POINTS * (step - known[0]) // max(1, step)
+    rates = sharpened(read, _spread(known[0], step, points))[1]
+    line.peak = step, float(np.fmax.reduce(rates, initial=known[1]))
+    return line.peak[1]
+
+
+def _spread(first: int, last: int, points: int = _POINTS) -> Array:
+    return np.unique(np.linspace(first, last, points).astype(int))
 
 
 def _scheduled_by_callback(

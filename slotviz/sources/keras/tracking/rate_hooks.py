@@ -42,6 +42,7 @@ class RateSetting:
         self._fingerprint, self._unread = setting_fingerprint(self.adapter), self._unread_rate()
         self.value = self._read()
         self._reader: tuple[RateReader | None] | None = None
+        self.peak: tuple[int, float] | None = None  # A step, and the highest rate up to it.
 
     @property
     def reader(self) -> RateReader | None:
@@ -92,7 +93,7 @@ class RateSetting:
         if unread is not None and unread != self._unread:
             put(events.RateIgnored(self.name, by(), unread, NOT_READ))
         if replaced:
-            self._reader = None
+            self._reader = self.peak = None
             put(self.found())
         if replaced or (moved and author):
             put(events.RateSet(self.name, by(), before, value))
