@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import json
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -144,6 +146,23 @@ def small_frames() -> None:
             model.fit(x[rows], y[rows], 32, verbose=0, callbacks=[callback])
 
         report_frames(name, frame_costs(model, model.optimizer, train, 25), ".numpy() on each")
+
+
+def demo_frames() -> None:
+    """The frames in the first 10,000 steps of demo.ipynb's own run, with a view left open."""
+    from benchmarks.client import Client
+
+    cells = json.loads(Path("demo.ipynb").read_text())["cells"]
+    names: dict[str, Any] = {}
+    for cell in [each for each in cells if each["cell_type"] == "code"][:2]:
+        exec("".join(cell["source"]), names)
+    model, epochs = names["model"], 10_000 * names["EPOCHS"] // names["STEPS"]
+    with slotviz.watch(model) as run:
+        Client(run, time.perf_counter)
+        fit = partial(model.fit, names["x"], names["y"], names["BATCH_SIZE"], epochs, verbose=0)
+        seconds = best(fit, 1)
+        frames, steps, cost = len(run.frames), len(run.learning_rate), run._engine.pacer.cost
+    print(f"The demo: {frames} frames in {steps:,} steps and {seconds:.0f} s, shown {cost:.1%}")
 
 
 def large_frames() -> None:
@@ -318,7 +337,7 @@ def breakpoints() -> None:
 
 
 FRAMES = (small_frames, large_frames)
-OTHERS = (histograms, embedding, variables, weights, steps, imports, breakpoints)
+OTHERS = (demo_frames, histograms, embedding, variables, weights, steps, imports, breakpoints)
 PARTS = {part.__name__: part for part in (*FRAMES, *OTHERS)}
 
 

@@ -15,8 +15,9 @@ from slotviz.history.changes import BudgetEnforced, CostMeasured, EpochBegan, Fr
 from slotviz.history.frames import Frame
 
 _QUICK, _EPOCH = "quick frame", "epoch"
-# So many set-ups get their early readings whatever they cost. Later ones wait for the budget.
-_FIRST_SET_UPS = 4
+# So many set-ups get their early readings whatever they cost, and so many calls of `fit` with one
+# set-up get a reading at their first call. Later ones wait for the budget.
+_FIRST_SET_UPS = _FIRST_FITS = 4
 
 
 class Collector:
@@ -39,7 +40,7 @@ class Collector:
         self._calls: int | None = None  # With the present set-up. None while training is idle.
         self._left_off: tuple[object, int] = None, 0  # The set-up and count when it last ended.
         self._read_at: int | None = None
-        self._set_ups, self._reads_early = 0, True
+        self._set_ups, self._fits, self._reads_early = 0, 0, True
         self._is_sampled = self._is_suspect = False
         self._quick: dict[int, Frame] = {}  # By their bookmarks' numbers, until the next drain.
         self._numbers = itertools.count()
@@ -100,23 +101,32 @@ class Collector:
             self._sampler.forget()
 
     def before_call(self) -> None:
-        if self._calls is None:  # Anything may have been changed since.
-            self._guard(self.drain)
-            self._writer.observe(lambda observer: observer.resumed())
-            set_up, calls = self._left_off
-            if set_up != self._set_up():
-                self._set_ups, calls = self._set_ups + 1, 0
-                self._reads_early = self._set_ups <= _FIRST_SET_UPS or not self._pacer.is_in_debt
-            self._calls, self.samples_next = calls, True
-        self._is_sampled = self.samples_next
-        if self.samples_next:
+        if self._calls is None or self.samples_next:
             started = perf_counter()
-            self.drain()
-            if not self._writer.state.frames.all:
-                self.take_frame()
-            self._sampler.begin()
-            self.samples_next = False
+            if self._calls is None:
+                self._resume()
+            else:
+                self.drain()
+            self._is_sampled = self.samples_next
+            if self.samples_next:
+                if not self._writer.state.frames.all:
+                    self.take_frame()
+                self._sampler.begin()
+                self.samples_next = False
             self._pacer.worked(perf_counter() - started)
+        else:
+            self._is_sampled = False
+
+    def _resume(self) -> None:
+        """Anything may have been changed since the last call."""
+        self._guard(self.drain)
+        self._writer.observe(lambda observer: observer.resumed())
+        set_up, calls = self._left_off
+        if set_up != self._set_up():
+            self._set_ups, self._fits, calls = self._set_ups + 1, 0, 0
+            self._reads_early = self._set_ups <= _FIRST_SET_UPS or not self._pacer.is_in_debt
+        self._calls, self._fits = calls, self._fits + 1
+        self.samples_next |= self._fits <= _FIRST_FITS or not self._pacer.is_in_debt
 
     def skips_turn(self, now: float) -> bool:
         """Counts a call after which nothing has to be done, and says whether this is one."""

@@ -13,12 +13,10 @@ T = TypeVar("T")
 # The share of the budget for all of slotviz's own work. A view's requests take the rest.
 _OWN_SHARE = 0.75
 # What each kind of work may take of the budget while nothing is owed.
-_FRAME_SHARE, _QUICK_SHARE, _DRAIN_SHARE = 0.2, 0.4, 0.1
+_FRAME_SHARE, _QUICK_SHARE, _DRAIN_SHARE = 0.2, 0.35, 0.1
 # In seconds of budget: the most that can be saved up, the debt that halves the pace of what can
 # wait, and the most that is ever paid back.
 _MOST_SAVED, _HALVING_DEBT, _MOST_OWED = 4.0, 4.0, 8.0
-# The heatmaps move by quick frames, so those slow down only once the rest has by this factor.
-_QUICK_PRIORITY = 2.0
 _WRITING = 2  # To write a quick frame to a recording takes about so many times as long as it did.
 # In seconds. The cap keeps one slow drain, such as the first, from stalling the timeline.
 _DRAIN_INTERVAL, _LONGEST_DRAIN_INTERVAL = 0.2, 2.0
@@ -47,7 +45,8 @@ class Pacer:
 
     Each is due once its share of the budget has paid for the last. That is measured on a clock
     which runs only while training does. Some work cannot wait, such as the frame that ends a `fit`.
-    All work goes on one account, and while that is overdrawn, whatever can wait comes later.
+    All work goes on one account, and while that is overdrawn, whatever can wait comes later. Quick
+    frames keep their pace, since the heatmaps move by them.
     """
 
     def __init__(self, every: int | None, budget: float, is_recorded: bool = False) -> None:
@@ -159,7 +158,6 @@ class Pacer:
     def _plan_quick_frame(self) -> None:
         known = self._quick_costs or [min(self._frame_costs, default=0) / 8]
         wait = statistics.median_low(known) / (self.budget * self._quick_share)
-        wait *= max(1.0, self.thrift / _QUICK_PRIORITY)
         self._next_quick = math.inf if self._are_quick_frames_dear() else self.trained + wait
 
     def _are_quick_frames_dear(self) -> bool:

@@ -81,3 +81,12 @@ def test_a_jump_is_seen_once_and_noise_is_not():
     losses[[1, 200]] = 40, 7.1
     detector = JumpDetector()
     assert [at for at, loss in enumerate(losses) if detector.sees_jump(loss)] == [1, 200]
+
+
+def test_the_noise_of_a_loss_near_zero_is_seldom_a_jump_but_a_leap_above_it_is():
+    losses = np.r_[np.geomspace(2.3, 0.01, 200), np.random.default_rng(0).lognormal(-6, 1.5, 3000)]
+    losses[2000] = 4.1 * losses[1947:2000].max()
+    detector = JumpDetector()
+    seen = [at for at, loss in enumerate(losses) if detector.sees_jump(loss)]
+    assert 2000 in seen
+    assert all(losses[at] > 4 * losses[at - 25 : at].max() for at in seen)

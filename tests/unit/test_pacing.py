@@ -51,3 +51,42 @@ def test_quick_frames_also_pay_for_being_written(is_recorded, is_due):
     pacer.call_started(10.0)
     pacer.call_ended(10.5)
     assert pacer.quick_frame_due() == is_due
+
+
+def trained_for(pacer, seconds):
+    pacer.stop_clock()
+    pacer.call_started(1.0)
+    pacer.call_ended(1.0 + seconds)
+
+
+def test_work_that_cannot_wait_slows_the_rest_until_the_budget_has_paid_for_it():
+    pacer = Pacer(None, 0.01)
+    pacer.worked(0.02)  # What is saved up covers it.
+    assert pacer.thrift == 1
+    pacer.worked(60)  # However long one stall was, it is not held against the run for ever.
+    pacer.framed(0.002)  # A fifth of the budget pays for it in a second.
+    trained_for(pacer, 2)
+    assert not pacer.frame_due(0, 0)
+    trained_for(pacer, 6)
+    assert pacer.frame_due(0, 0)
+    assert pacer.thrift == 1
+
+
+@pytest.mark.parametrize("forced", [0, 0.002, 0.003])
+def test_paced_and_forced_work_together_stay_within_the_budget(forced):
+    """`forced` is the work in each second that no pacing can put off."""
+    pacer, quick_frames = Pacer(None, 0.01), 0
+    for _ in range(6000):
+        trained_for(pacer, 0.1)
+        pacer.worked(forced / 10)
+        for is_due, took, seconds in (
+            (pacer.drain_due(), pacer.drained, 0.001),
+            (pacer.frame_due(0, 0), pacer.framed, 0.008),
+            (is_quick := pacer.quick_frame_due(), pacer.took_quick_frame, 0.002),
+        ):
+            if is_due:
+                took(seconds)
+                pacer.worked(seconds)
+        quick_frames += is_quick
+    assert pacer.cost < 0.008
+    assert quick_frames > pacer.trained

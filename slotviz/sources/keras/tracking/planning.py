@@ -1,7 +1,6 @@
 """The learning rates that a `fit` is about to apply."""
 
 import inspect
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +15,7 @@ from slotviz.sources.keras.tracking.rate_hooks import RateSetting
 from slotviz.sources.purity import is_pure
 from slotviz.sources.tensorflow.tensors import is_a
 
-_POINTS, _MOST_EPOCH_TICKS, _MOST_EPOCHS_ASKED = 300, 100, 2000
+_POINTS, _FEWEST_POINTS, _MOST_EPOCH_TICKS, _MOST_EPOCHS_ASKED = 300, 24, 100, 2000
 _LARGEST_COUNTER = 2**31 - 2  # Keras 3 counts in 32 bits on JAX and PyTorch.
 
 
@@ -28,8 +27,10 @@ def outlook(
     updates = min(epochs * fit.batches, _LARGEST_COUNTER - step * each) // each
     if updates < 1:
         return None
-    # Warm-ups are short, also in a long plan.
-    ahead = np.unique(np.r_[_spread(0, updates - 1), np.geomspace(1, updates, 100) - 1].astype(int))
+    # A short plan after a long run fills little of the timeline. Warm-ups are short in any plan.
+    points = max(_FEWEST_POINTS, _POINTS * updates // (step + updates))
+    early = np.geomspace(1, updates, points // 3) - 1
+    ahead = np.unique(np.r_[_spread(0, updates - 1, points), early].astype(int))
     numbers = np.arange(0, epochs, -(-epochs // _MOST_EPOCH_TICKS))
     ticks = np.stack([position + numbers * fit.batches // each, fit.epoch + numbers], 1)
     source, earlier, later = type(line.adapter.rate_setting).__name__, np.zeros(0), np.zeros(0)
@@ -45,6 +46,7 @@ def outlook(
 
         earlier = np.array([_peak_so_far(line, read, step)])
         steps, values = sharpened(read, step + ahead, earlier)
+        line.peak = end, float(np.fmax.reduce(np.r_[earlier, values]))
         # Adafactor's cap would end any schedule. Only at the start is a later peak ever quoted.
         later = sharpened(scheduled, far)[1] if step <= 2 * fit.batches else scheduled(far)
         ahead = steps - step
@@ -61,15 +63,13 @@ def outlook(
 
 
 def _peak_so_far(line: RateSetting, read: Callable[[Array], Array], step: int) -> float:
-    """Only the steps since the last `fit` began are read, and no more densely than all would be."""
-    known = line.peak if line.peak and line.peak[0] <= step else (0, math.nan)
-    points = 2 + _POINTS * (step - known[0]) // max(1, step)
-    rates = sharpened(read, _spread(known[0], step, points))[1]
-    line.peak = step, float(np.fmax.reduce(rates, initial=known[1]))
-    return line.peak[1]
+    """In a loop of calls of `fit`, the last one's plan has it already."""
+    if line.peak and line.peak[0] == step:
+        return line.peak[1]
+    return float(np.fmax.reduce(sharpened(read, _spread(0, step, _POINTS))[1]))
 
 
-def _spread(first: int, last: int, points: int = _POINTS) -> Array:
+def _spread(first: int, last: int, points: int) -> Array:
     return np.unique(np.linspace(first, last, points).astype(int))
 
 

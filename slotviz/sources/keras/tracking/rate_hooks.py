@@ -42,7 +42,7 @@ class RateSetting:
         self._fingerprint, self._unread = setting_fingerprint(self.adapter), self._unread_rate()
         self.value = self._read()
         self._reader: tuple[RateReader | None] | None = None
-        self.peak: tuple[int, float] | None = None  # A step, and the highest rate up to it.
+        self.peak: tuple[int, float] | None = None  # A step, and the highest rate before it.
 
     @property
     def reader(self) -> RateReader | None:
