@@ -172,7 +172,8 @@ class Turns:
         ended, pacer = self.clock(), self.pacer
         counted = (pacer.spent, pacer.trained) if pacer else (0, 0)
         self._baton.send((ended - self._started, *counted))
-        self._model.stop_training = self.is_over = not self._baton.recv()
+        if not self._baton.recv():
+            self._model.stop_training = self.is_over = True
         self._waited, self._started = time.perf_counter() - ended, ended
 
 

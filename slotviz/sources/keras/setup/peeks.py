@@ -79,7 +79,7 @@ class Peeks:
         if self._calls > self._due:
             self._collect()
             rows = len(self._peeks[-1][0]) if self._peeks and self._peeks[-1] else 32
-            rows = max(rows, 8 if self._calls < _MOST_PEEKS else 64)
+            rows = max(rows, 8 if self._calls < _MOST_PEEKS else 128)
             self._due = self._calls + min(_LONGEST_GAP, self._calls * rows // 512)
             self._ask()
 
