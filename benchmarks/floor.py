@@ -2,6 +2,8 @@
 
 One model is traced plainly and while watched, and the runs are then detached, so no hook is left.
 The traces share their variables and take turns, which takes out the differences between models.
+Two traces of one step differ by a point or two, so each arm has several. The last column is the
+least that a short `fit` adds besides: the frame at its end, as a share of its steps' time.
 """
 
 import argparse
@@ -15,10 +17,11 @@ import numpy as np
 
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
-from benchmarks.overhead import WATCHED, compiled
+from benchmarks.overhead import SHORT_FIT, WATCHED, compiled
+from benchmarks.scale import best
 
-ROUNDS = {"small MLP": 1500, "large MLP": 150, "CNN": 150, "transformer": 150}
-STEPS = 4  # In a turn, after one that is not timed.
+ROUNDS = {"small MLP": 600, "large MLP": 100, "CNN": 100, "transformer": 100}
+STEPS, TRACES = 2, 3  # Steps in a turn, after one that is not timed. Traces of each arm.
 
 
 def wrapped(step: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -39,18 +42,24 @@ def measure(name: str, share: float) -> str:
 
     model, x, y, size = compiled(name)
     data = tf.data.Dataset.from_tensor_slices((x, y)).batch(size).cache().repeat()
-    fit = functools.partial(model.fit, data, steps_per_epoch=130, verbose=0, shuffle=False)
+    fit = functools.partial(model.fit, data, steps_per_epoch=80, verbose=0, shuffle=False)
+
+    iterator, draws, frames = iter(data), np.random.default_rng(0), []
 
     def traced(options: dict[str, Any] | None) -> Callable[[Any], Any]:
         run = None if options is None else slotviz.watch(model, mute="schedule", **options)
         model.make_train_function(force=True)
         fit()
         if run:
+            model.train_function(iterator)
+            frames.append(best(run._engine._collector.take_frame, 1))
             run.detach()
-        return wrapped(model.train_function) if run else model.train_function
+        return model.train_function
 
-    steps = [traced(each) for each in (None, None, WATCHED["lean"], WATCHED["open view"])]
-    iterator, draws = iter(data), np.random.default_rng(0)
+    steps = []
+    for _ in range(TRACES):
+        plain, control, *watched = map(traced, (None, None, WATCHED["lean"], WATCHED["open view"]))
+        steps += [plain, control, *map(wrapped, (plain, *watched))]
     times = np.zeros((int(ROUNDS[name] * share), len(steps)))
     for row in times:
         for index in draws.permutation(len(steps)):
@@ -59,11 +68,14 @@ def measure(name: str, share: float) -> str:
             for _ in range(STEPS):
                 steps[index](iterator)
             row[index] = (time.perf_counter() - started) / STEPS
+    times = np.median(times.reshape(len(times), TRACES, -1), axis=1)
     ratios = times[:, 1:] / times[:, :1]
     drawn = np.median(ratios[draws.integers(len(ratios), size=(1000, len(ratios)))], axis=1)
     bounds = zip(np.median(ratios, axis=0), *np.percentile(drawn, [2.5, 97.5], axis=0), strict=True)
     cells = [f"{found:.3f} ({low:.3f}–{high:.3f})" for found, low, high in bounds]
-    return f"| {name} | {1000 * np.median(times[:, 0]):.1f} ms | {' | '.join(cells)} |"
+    step = np.median(times[:, 0])
+    cells.append(f"{np.median(frames) / (SHORT_FIT * step):.1%}")
+    return f"| {name} | {1000 * step:.1f} ms | {' | '.join(cells)} |"
 
 
 def main() -> None:
@@ -71,7 +83,8 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=list(ROUNDS), default=list(ROUNDS))
     parser.add_argument("--length", type=float, default=1, help="multiplies the number of rounds")
     options = parser.parse_args()
-    print("| Model | Step | Control | Lean | Defaults |\n|---|---|---|---|---|")
+    heads = "Model", "Step", "Control", "The loss alone", "Lean", "Defaults", "A last frame"
+    print(f"| {' | '.join(heads)} |\n|{'---|' * len(heads)}")
     for name in options.models:
         print(measure(name, options.length), flush=True)
 

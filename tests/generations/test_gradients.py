@@ -241,6 +241,24 @@ def wide_model(generation):
 
 
 @pytest.mark.parametrize("generation", WITH_FIT[:2], ids=str)
+def test_a_sparse_gradient_is_paced_with_the_others(generation, monkeypatch):
+    monkeypatch.setattr(norm_pacing, "_SHARE", 1e-9)
+    monkeypatch.setattr(norm_pacing, "_WORTH_A_BRANCH", 0)
+    keras, ids = generation.keras, np.random.default_rng(0).integers(5, size=(130, 4))
+    table = keras.layers.Embedding(5, 1, "ones", name="table")
+    model = keras.Sequential([keras.Input((4,), dtype="int32"), table])
+    model.compile(generation.optimizers.SGD(0.0), "mse")
+    with slotviz.watch(model) as run:
+        for part in (ids[:65], ids[65:]):
+            model.fit(part, np.zeros((65, 4, 1)), 1, verbose=0, shuffle=False)
+    norms = run.series["grad_norm"]
+    assert set(range(64)) < set(norms.steps) < set(range(130))
+    # Each of a batch's four outputs is 1, and adds 2 / 4 to the gradient of its row.
+    expected = [np.linalg.norm(np.bincount(ids[step]) / 2) for step in norms.steps]
+    np.testing.assert_allclose(norms.values, expected, 1e-6)
+
+
+@pytest.mark.parametrize("generation", WITH_FIT[:2], ids=str)
 def test_large_gradients_on_a_cpu_are_paced_but_measured_where_the_loss_is_high(
     generation, monkeypatch
 ):

@@ -212,6 +212,18 @@ def test_a_long_plan_names_the_exact_step_and_peak(generation, boundaries, rates
 
 
 @each_generation
+def test_a_later_fit_names_the_peak_that_an_earlier_one_passed(generation):
+    schedules = generation.keras.optimizers.schedules
+    schedule = schedules.PiecewiseConstantDecay([1, 2, 40], [0.01, 0.05, 0.01, 1e-5])
+    model, _, run = watched(generation, schedule)
+    fit(model, 1)
+    fit(model, 1)
+    fit(model, 100)
+    told = [each.message for each in run.findings if each.kind == "schedule"]
+    assert "down from 0.05 to 1e-05 at step 41," in told[-1]
+
+
+@each_generation
 def test_a_warm_up_that_outlasts_the_plan_names_its_exact_peak(generation):
     schedules = generation.keras.optimizers.schedules
 

@@ -1,6 +1,7 @@
 """The engine on a NumPy source, with interrupts and other threads at chosen moments."""
 
 import gc
+import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -11,7 +12,9 @@ import pytest
 
 from slotviz import SlotvizError, StopTraining
 from slotviz.analysis.diagnoser import Diagnoser
+from slotviz.core.series import STEP_SIZE, SeriesKey
 from slotviz.engine import summarising
+from slotviz.engine.pacer import Pacer
 from slotviz.history.changes import Chunk, Marked, PointsAdded
 from slotviz.numerics.summary import MAX
 from slotviz.view import service
@@ -181,6 +184,44 @@ def test_a_request_that_fails_unexpectedly_gets_a_reply(live, monkeypatch):
     monkeypatch.setattr("slotviz.view.replies.inspection", lambda *_: 1 / 0)
     step(midway=lambda: service.answer(LiveProvider(engine), request, replies.append))
     assert [(each.id, "ZeroDivisionError" in each.error) for each in replies] == [("a", True)]
+
+
+@pytest.mark.parametrize(("is_eager", "turns"), [(True, range(30, 41)), (False, range(8, 10))])
+def test_a_view_gets_frequent_turns_only_while_it_is_eager(is_eager, turns, monkeypatch):
+    _, step, engine = watched()
+    step()
+    now, served = [engine._served_at], []
+    monkeypatch.setattr("slotviz.engine.engine.perf_counter", lambda: now[0])
+    monkeypatch.setattr(engine._collector, "count_call", lambda: False)  # A drain brings a turn.
+    engine.on_progress.append(lambda: served.append(now[0]) or is_eager)
+    for _ in range(80):
+        now[0] += 0.05
+        step()
+    assert len(served) in turns
+
+
+def test_a_view_that_is_left_open_rests_twice_as_long(monkeypatch):
+    _, _, engine = watched()
+    monkeypatch.setattr(service, "thread_time", itertools.count(0, 0.001).__next__)
+    replies, request = [], {"kind": "timeline", "id": "a", "variable": "w"}
+    for is_in_use in (True, False):
+        service.answer(LiveProvider(engine), request, replies.append, is_in_use)
+    assert [each.rest for each in replies] == pytest.approx([1, 2])
+
+
+@pytest.mark.parametrize(("is_in_debt", "first_calls"), [(False, 8), (True, 4)])
+def test_in_a_loop_of_fits_the_later_first_calls_are_read_only_if_the_budget_allows(
+    is_in_debt, first_calls, monkeypatch
+):
+    monkeypatch.setattr(Pacer, "is_in_debt", is_in_debt)
+    monkeypatch.setattr(Pacer, "frame_due", lambda *_: False)
+    monkeypatch.setattr(Pacer, "quick_frame_due", lambda _: False)
+    _, step, engine = watched()
+    for _ in range(8):
+        step(10)
+        engine.end_training()
+    read = set(engine.state.points(SeriesKey(STEP_SIZE))["position"].tolist())
+    assert read & set(range(0, 80, 10)) == set(range(0, 10 * first_calls, 10))
 
 
 def test_unrelated_errors_of_one_type_are_each_shown_once(slotviz_log):
