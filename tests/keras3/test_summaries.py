@@ -5,6 +5,7 @@ import sys
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import slotviz
 from slotviz.api import cli
@@ -124,6 +125,33 @@ def test_measuring_gradients_and_batches_changes_no_bit(options, policy):
     assert tuple(watched) == train(lambda model: None)[:2]
     assert len(run.series["grad_norm"]) == 15
     assert "(softmax) gives" in str(run.summary())
+
+
+@pytest.mark.parametrize("divider", ["accumulation", "constant", "folded", "root"])
+def test_measuring_a_gradient_that_is_a_quotient_changes_no_bit(divider):
+    """TensorFlow merges a constant divisor with the rate, unless the quotient has two readers."""
+
+    def divided(gradient):
+        if divider == "root":
+            return gradient / tf.sqrt(tf.reduce_sum(gradient * gradient))
+        return gradient / (tf.constant(1.0) + 2 if divider == "folded" else 3)
+
+    class Dividing(keras.optimizers.SGD):
+        def apply(self, gradients, variables=None):
+            super().apply([divided(each) for each in gradients], variables)
+
+    def train(watch):
+        keras.utils.set_random_seed(3)
+        model = keras.Sequential([keras.Input(X.shape[1:]), keras.layers.Dense(64)])
+        accumulating = keras.optimizers.SGD(0.7, gradient_accumulation_steps=3)
+        model.compile(accumulating if divider == "accumulation" else Dividing(0.7), "mse")
+        run = watch(model)
+        model.fit(X, np.ones((len(X), 64)), batch_size=4, verbose=0, shuffle=False)
+        return state_of(model), run
+
+    watched, run = train(slotviz.watch)
+    assert watched == train(lambda model: None)[0]
+    assert len(run.series["grad_norm"]) == len(run.learning_rate) > 0
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
 """Reading a tensor of the user's graph without changing how TensorFlow optimises it.
 
 Grappler reorders a chain of products, or of sums, where each link has only one reader. A second
-reader would stop that, and so change the last bits of training.
+reader would stop that, and so change the last bits of training. Quotients count as products,
+and differences as sums.
 """
 
 import functools
@@ -11,7 +12,11 @@ from typing import Any
 from slotviz.sources.tensorflow import devices
 from slotviz.sources.tensorflow.journal import is_tracing
 
-_FAMILIES = {"Mul": "product", "Add": "sum", "AddV2": "sum", "AddN": "sum"}
+_QUOTIENTS = ("RealDiv", "Div")
+_FAMILIES = {
+    **dict.fromkeys(("Mul", *_QUOTIENTS), "product"),
+    **dict.fromkeys(("Add", "AddV2", "AddN", "Sub"), "sum"),
+}
 _LONGEST_CHAIN = 16
 
 
@@ -48,4 +53,8 @@ def _recomputed(tensor: Any, family: str, depth: int) -> Any:
     first, *others = (_recomputed(each, family, depth - 1) for each in op.inputs)
     # Without the copy, this would be merged with the op that it repeats.
     copy = tf.raw_ops.Snapshot(input=first)
+    if op.type in _QUOTIENTS and (root := _producer(op.inputs[1])).type == "Sqrt":
+        others = [tf.sqrt(tf.raw_ops.Snapshot(input=root.inputs[0]))]  # It is a link too.
+    if op.type in (*_QUOTIENTS, "Sub"):
+        return getattr(tf.raw_ops, op.type)(x=copy, y=others[0])
     return functools.reduce(tf.multiply if family == "product" else tf.add, others, copy)
