@@ -15,9 +15,8 @@ from slotviz.history.changes import BudgetEnforced, CostMeasured, EpochBegan, Fr
 from slotviz.history.frames import Frame
 
 _QUICK, _EPOCH = "quick frame", "epoch"
-# So many set-ups get their early readings whatever they cost, and so many calls of `fit` with one
-# set-up get a reading at their first call. Later ones wait for the budget.
-_FIRST_SET_UPS = _FIRST_FITS = 4
+# So many set-ups get their early readings whatever they cost. Later ones wait for the budget.
+_FIRST_SET_UPS = 4
 
 
 class Collector:
@@ -40,7 +39,7 @@ class Collector:
         self._calls: int | None = None  # With the present set-up. None while training is idle.
         self._left_off: tuple[object, int] = None, 0  # The set-up and count when it last ended.
         self._read_at: int | None = None
-        self._set_ups, self._fits, self._reads_early = 0, 0, True
+        self._set_ups, self._reads_early = 0, True
         self._is_sampled = self._is_suspect = False
         self._quick: dict[int, Frame] = {}  # By their bookmarks' numbers, until the next drain.
         self._numbers = itertools.count()
@@ -118,15 +117,15 @@ class Collector:
             self._is_sampled = False
 
     def _resume(self) -> None:
-        """Anything may have been changed since the last call."""
+        """Anything may have been changed since the last call, so the next gets a reading whatever
+        it costs. Without that one, a reset of the momentum would go unseen."""
         self._guard(self.drain)
         self._writer.observe(lambda observer: observer.resumed())
         set_up, calls = self._left_off
         if set_up != self._set_up():
-            self._set_ups, self._fits, calls = self._set_ups + 1, 0, 0
+            self._set_ups, calls = self._set_ups + 1, 0
             self._reads_early = self._set_ups <= _FIRST_SET_UPS or not self._pacer.is_in_debt
-        self._calls, self._fits = calls, self._fits + 1
-        self.samples_next |= self._fits <= _FIRST_FITS or not self._pacer.is_in_debt
+        self._calls, self.samples_next = calls, True
 
     def skips_turn(self, now: float) -> bool:
         """Counts a call after which nothing has to be done, and says whether this is one."""

@@ -209,11 +209,8 @@ def test_a_view_that_is_left_open_rests_twice_as_long(monkeypatch):
     assert [each.rest for each in replies] == pytest.approx([1, 2])
 
 
-@pytest.mark.parametrize(("is_in_debt", "first_calls"), [(False, 8), (True, 4)])
-def test_in_a_loop_of_fits_the_later_first_calls_are_read_only_if_the_budget_allows(
-    is_in_debt, first_calls, monkeypatch
-):
-    monkeypatch.setattr(Pacer, "is_in_debt", is_in_debt)
+def test_each_fit_of_a_loop_has_its_first_call_read_even_in_debt(monkeypatch):
+    monkeypatch.setattr(Pacer, "is_in_debt", True)
     monkeypatch.setattr(Pacer, "frame_due", lambda *_: False)
     monkeypatch.setattr(Pacer, "quick_frame_due", lambda _: False)
     _, step, engine = watched()
@@ -221,7 +218,7 @@ def test_in_a_loop_of_fits_the_later_first_calls_are_read_only_if_the_budget_all
         step(10)
         engine.end_training()
     read = set(engine.state.points(SeriesKey(STEP_SIZE))["position"].tolist())
-    assert read & set(range(0, 80, 10)) == set(range(0, 10 * first_calls, 10))
+    assert read >= set(range(0, 80, 10))
 
 
 def test_unrelated_errors_of_one_type_are_each_shown_once(slotviz_log):

@@ -42,6 +42,10 @@ class NormPacing:
         paced = [index for index, each in enumerate(gradients) if each.dtype == tf.float32]
         if loss is None or not is_slow or sum(costs[i] for i in paced) < _WORTH_A_BRANCH:
             paced = []
+        # Only now, so that a small model keeps every norm, however many embeddings it has.
+        costs = [
+            c + _PER_SPARSE * hasattr(g, "indices") for c, g in zip(costs, gradients, strict=True)
+        ]
         self._paced = sum(costs[index] for index in paced)
         self._always = is_slow * sum(costs) - self._paced
         squares = {i: norms.half_square(each) for i, each in enumerate(gradients) if i not in paced}
@@ -86,6 +90,5 @@ class NormPacing:
 
 
 def _seconds_of(gradient: Any) -> float:
-    is_sparse = hasattr(gradient, "indices")
-    size = (gradient.values if is_sparse else gradient).shape.num_elements() or 0
-    return _PER_GRADIENT + _PER_ELEMENT * size + _PER_SPARSE * is_sparse
+    values = gradient.values if hasattr(gradient, "indices") else gradient
+    return _PER_GRADIENT + _PER_ELEMENT * (values.shape.num_elements() or 0)
