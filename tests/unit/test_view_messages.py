@@ -34,7 +34,8 @@ def pushes(monkeypatch):
     """Counts the states that are sent in ten seconds, after views have told their attention."""
     now, sent, provider = [0.0], [], Training(0.02)
     monkeypatch.setattr(link, "time", SimpleNamespace(monotonic=lambda: now[0], time=float))
-    monkeypatch.setattr(link, "channel_of", lambda _: SimpleNamespace(works=True, pump=bool))
+    channel = SimpleNamespace(works=True, needs_pump=False, pump=bool)
+    monkeypatch.setattr(link, "channel_of", lambda _: channel)
     monkeypatch.setattr(link, "directory_of", bool)
     made = link.Link(provider, None)
     made._send, made._seen_as_widget = sent.append, True
