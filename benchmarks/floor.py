@@ -42,7 +42,7 @@ def measure(name: str, share: float) -> str:
 
     model, x, y, size = compiled(name)
     data = tf.data.Dataset.from_tensor_slices((x, y)).batch(size).cache().repeat()
-    fit = functools.partial(model.fit, data, steps_per_epoch=80, verbose=0, shuffle=False)
+    fit = functools.partial(model.fit, data, steps_per_epoch=40, verbose=0, shuffle=False)
 
     iterator, draws, frames = iter(data), np.random.default_rng(0), []
 
@@ -50,6 +50,7 @@ def measure(name: str, share: float) -> str:
         run = None if options is None else slotviz.watch(model, mute="schedule", **options)
         model.make_train_function(force=True)
         fit()
+        fit()  # The norms are paced by the time of these steps, which include no tracing.
         if run:
             model.train_function(iterator)
             frames.append(best(run._engine._collector.take_frame, 1))

@@ -13,7 +13,7 @@ T = TypeVar("T")
 # The share of the budget for all of slotviz's own work. A view's requests take the rest.
 _OWN_SHARE = 0.75
 # What each kind of work may take of the budget while nothing is owed.
-_FRAME_SHARE, _QUICK_SHARE, _DRAIN_SHARE = 0.2, 0.35, 0.1
+_FRAME_SHARE, _QUICK_SHARE, _DRAIN_SHARE = 0.2, 0.38, 0.1
 # In seconds of budget: the most that can be saved up, the debt that halves the pace of what can
 # wait, and the most that is ever paid back.
 _MOST_SAVED, _HALVING_DEBT, _MOST_OWED = 4.0, 4.0, 8.0
