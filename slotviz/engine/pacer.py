@@ -143,9 +143,9 @@ class Pacer:
         self._frame_costs.append(seconds)
         owed = min(max(0.0, self._next_frame - self.trained), _LONGEST_DELAY)
         self._delayed = owed
-        share = _FRAME_SHARE + (_QUICK_SHARE if self._are_quick_frames_dear() else 0)
+        share = _FRAME_SHARE / self.thrift + (_QUICK_SHARE if self._are_quick_frames_dear() else 0)
         wait = statistics.median_low(self._frame_costs) / (self.budget * share)
-        self._next_frame = self.trained + owed + wait * self.thrift
+        self._next_frame = self.trained + owed + wait
         self._plan_quick_frame()
 
     def quick_frame_due(self) -> bool:

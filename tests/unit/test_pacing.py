@@ -90,3 +90,13 @@ def test_paced_and_forced_work_together_stay_within_the_budget(forced):
         quick_frames += is_quick
     assert pacer.cost < 0.008
     assert quick_frames > pacer.trained
+
+
+def test_full_frames_that_stand_in_for_quick_ones_keep_that_pace_in_debt():
+    pacer = Pacer(None, 0.01)
+    pacer.worked(60)
+    for _ in range(3):
+        pacer.took_quick_frame(0.009)
+    pacer.framed(0.01)
+    trained_for(pacer, 3)  # A third of the budget has paid for one.
+    assert (pacer.frame_due(0, 0), pacer.quick_frame_due()) == (True, False)
