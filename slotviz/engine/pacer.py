@@ -18,6 +18,7 @@ _FRAME_SHARE, _QUICK_SHARE, _DRAIN_SHARE = 0.2, 0.38, 0.1
 # wait, and the most that is ever paid back.
 _MOST_SAVED, _HALVING_DEBT, _MOST_OWED = 4.0, 4.0, 8.0
 _WRITING = 2  # To write a quick frame to a recording takes about so many times as long as it did.
+_FRAME_EXTRAS = 0.005  # About the seconds of the two drains that only a full frame needs.
 # In seconds. The cap keeps one slow drain, such as the first, from stalling the timeline.
 _DRAIN_INTERVAL, _LONGEST_DRAIN_INTERVAL = 0.2, 2.0
 # Readings crowd the start of training, which would otherwise be left with no full frames.
@@ -163,4 +164,5 @@ class Pacer:
     def _are_quick_frames_dear(self) -> bool:
         """For a large model nearly all of either's cost is the pass over the values."""
         costs = self._quick_costs if self.every is None else ()
-        return len(costs) > 2 and min(costs) > min(self._frame_costs, default=math.inf) / 2
+        full = min(self._frame_costs, default=math.inf) + _FRAME_EXTRAS
+        return len(costs) > 2 and min(costs) > full / 2

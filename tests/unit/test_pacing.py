@@ -100,3 +100,12 @@ def test_full_frames_that_stand_in_for_quick_ones_keep_that_pace_in_debt():
     pacer.framed(0.01)
     trained_for(pacer, 3)  # A third of the budget has paid for one.
     assert (pacer.frame_due(0, 0), pacer.quick_frame_due()) == (True, False)
+
+
+def test_a_small_model_keeps_its_quick_frames_when_one_full_frame_was_nearly_as_quick():
+    pacer = Pacer(None, 0.01)
+    pacer.framed(0.003)
+    for _ in range(3):
+        pacer.took_quick_frame(0.002)
+    trained_for(pacer, 0.6)
+    assert pacer.quick_frame_due()
