@@ -186,18 +186,18 @@ def test_a_request_that_fails_unexpectedly_gets_a_reply(live, monkeypatch):
     assert [(each.id, "ZeroDivisionError" in each.error) for each in replies] == [("a", True)]
 
 
-@pytest.mark.parametrize(("is_eager", "turns"), [(True, range(30, 41)), (False, range(8, 10))])
+@pytest.mark.parametrize(("is_eager", "turns"), [(True, 40), (False, 10)])
 def test_a_view_gets_frequent_turns_only_while_it_is_eager(is_eager, turns, monkeypatch):
     _, step, engine = watched()
     step()
-    now, served = [engine._served_at], []
+    now, served = [int(engine._served_at) + 2], []
     monkeypatch.setattr("slotviz.engine.engine.perf_counter", lambda: now[0])
     monkeypatch.setattr(engine._collector, "count_call", lambda: False)  # A drain brings a turn.
     engine.on_progress.append(lambda: served.append(now[0]) or is_eager)
     for _ in range(80):
-        now[0] += 0.05
+        now[0] += 1 / 16  # A float holds it exactly, so no rounding moves a turn.
         step()
-    assert len(served) in turns
+    assert len(served) == turns
 
 
 def test_a_view_that_is_left_open_rests_twice_as_long(monkeypatch):
